@@ -1,0 +1,1 @@
+"""The data types, errors and the stage decorator that every other folder builds on."""

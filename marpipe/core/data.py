@@ -1,0 +1,151 @@
+"""Arrays that carry their own geometry and units."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from marpipe.core.errors import MarpipeError
+from marpipe.core.geometry import Geometry
+from marpipe.core.grid import Grid, Triple
+
+WATER_PER_MM = 0.02
+AIR_HU = -1000.0
+
+
+class Volume:
+    """Hounsfield units along z, y, x.
+
+    `to_patient` is the 4 x 4 map from the scanner's (x, y, z, 1) to the LPS frame of the file that the volume came
+    from. `real_z_mm` is the span of real slices, where a limb was extended past the cut ends of its CT.
+    """
+
+    def __init__(
+        self,
+        hu: ArrayLike | torch.Tensor,
+        spacing_mm: float | Sequence[float],
+        *,
+        center_mm: Sequence[float] = (0, 0, 0),
+        to_patient: np.ndarray | None = None,
+        real_z_mm: tuple[float, float] | None = None,
+    ) -> None:
+        self.hu = _finite_tensor(hu, "The volume")
+        self.grid = Grid(self.hu.shape, spacing_mm, center_mm)
+        self.to_patient = to_patient
+        self.real_z_mm = real_z_mm
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.grid.shape
+
+    @property
+    def spacing_mm(self) -> Triple:
+        return self.grid.spacing_mm
+
+    def with_hu(self, hu: ArrayLike | torch.Tensor) -> "Volume":
+        """Other values in the same place."""
+        return Volume(
+            hu, self.spacing_mm, center_mm=self.grid.center_mm, to_patient=self.to_patient, real_z_mm=self.real_z_mm
+        )
+
+    def numpy(self) -> np.ndarray:
+        return self.hu.numpy(force=True)
+
+    def __repr__(self) -> str:
+        return f"Volume({self.grid}, on {self.hu.device})"
+
+
+class Projections:
+    """Line integrals, -log(I / I0), along view, row, column. `notes` say what was chosen in making them."""
+
+    def __init__(
+        self,
+        values: ArrayLike | torch.Tensor,
+        geometry: Geometry,
+        *,
+        water_per_mm: float = WATER_PER_MM,
+        notes: Sequence[str] = (),
+    ) -> None:
+        self.values = _finite_tensor(values, "The scan")
+        _check_shape(self.values, geometry, "The scan")
+        if not 0 < water_per_mm < np.inf:
+            raise MarpipeError(f"water_per_mm must be positive (about 0.02), not {water_per_mm}.")
+        self.geometry = geometry
+        self.water_per_mm = float(water_per_mm)
+        self.notes = tuple(notes)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.geometry.shape
+
+    def with_values(self, values: ArrayLike | torch.Tensor, *notes: str) -> "Projections":
+        """Other values for the same rays."""
+        return Projections(values, self.geometry, water_per_mm=self.water_per_mm, notes=self.notes + notes)
+
+    def numpy(self) -> np.ndarray:
+        return self.values.numpy(force=True)
+
+    def __repr__(self) -> str:
+        return f"Projections({self.geometry}, on {self.values.device})"
+
+
+class Trace:
+    """True where a ray meets metal, along view, row, column."""
+
+    def __init__(self, mask: ArrayLike | torch.Tensor, geometry: Geometry) -> None:
+        values = _tensor(mask, "The trace")
+        _check_shape(values, geometry, "The trace")
+        self.mask = values.bool()
+        if values.dtype != torch.bool and not torch.equal(self.mask * values.amax().nan_to_num(), values):
+            raise MarpipeError("The trace holds NaN or more than two values. Threshold it first, as in `mask > 0.5`.")
+        self.geometry = geometry
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.geometry.shape
+
+    def numpy(self) -> np.ndarray:
+        return self.mask.numpy(force=True)
+
+    def __repr__(self) -> str:
+        return f"Trace({self.geometry}, {self.mask.count_nonzero() / self.mask.numel():.1%} metal)"
+
+
+def require_same_geometry(first: Projections | Trace, second: Projections | Trace) -> None:
+    """Refuse two stacks whose pixels are not the same rays."""
+    if first.geometry != second.geometry:
+        how = f"shapes {first.shape} and {second.shape}" if first.shape != second.shape else "the poses differ"
+        raise MarpipeError(
+            f"The {type(first).__name__} and the {type(second).__name__} have different geometries ({how}). "
+            "Make both from the same scan."
+        )
+
+
+def _tensor(values: ArrayLike | torch.Tensor, what: str) -> torch.Tensor:
+    if isinstance(values, torch.Tensor):
+        return values
+    try:
+        array = np.asarray(values)
+        # torch shares memory with native, contiguous, writeable arrays only; anything else is copied.
+        return torch.from_numpy(np.require(array, bool if array.dtype == bool else np.float32, ["C", "W"]))
+    except (TypeError, ValueError):
+        raise MarpipeError(f"{what} must be an array of numbers, not {type(values).__name__}.") from None
+
+
+def _finite_tensor(values: ArrayLike | torch.Tensor, what: str) -> torch.Tensor:
+    tensor = _tensor(values, what).float()
+    if not tensor.detach().sum().isfinite():  # one pass, and no mask as large as the data
+        count = int((~tensor.isfinite()).sum())
+        raise MarpipeError(f"{what} holds {count} NaN or infinite value(s). Replace them with finite ones first.")
+    return tensor
+
+
+def _check_shape(values: torch.Tensor, geometry: Geometry, what: str) -> None:
+    if not isinstance(geometry, Geometry):
+        raise MarpipeError(f"{what} needs a Geometry, not {type(geometry).__name__}. See `read_geometry`.")
+    if tuple(values.shape) != geometry.shape:
+        raise MarpipeError(
+            f"{what} has the shape {tuple(values.shape)}, but its geometry has {geometry.shape} "
+            "(views, rows, columns). Check the order of the axes, and that the geometry is this scan's."
+        )

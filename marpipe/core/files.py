@@ -1,0 +1,38 @@
+"""Writing that never leaves half a file or replaces one unasked, and the files that ship with marpipe."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from marpipe.core.errors import MarpipeError
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+@contextmanager
+def atomic_path(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
+    """A scratch path of the same name. When the block succeeds, all that it wrote there moves beside `path`."""
+    _refuse_existing(path, overwrite)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
+            yield Path(scratch, path.name)
+            # A header moves after its data file, so that it never points at nothing.
+            written = sorted(Path(scratch).iterdir(), key=lambda file: file.name == path.name)
+            for file in written:
+                _refuse_existing(path.parent / file.name, overwrite)
+            for file in written:
+                file.replace(path.parent / file.name)
+    except OSError as error:
+        raise MarpipeError(f"Cannot write {path}: {error.strerror or error}. Choose another place.") from None
+
+
+def shipped_folder(name: str) -> Path:
+    """`geometry` or `pipelines`: inside the package in a wheel, beside it in a checkout."""
+    return _PACKAGE / name if (_PACKAGE / name).is_dir() else _PACKAGE.parent / name
+
+
+def _refuse_existing(path: Path, overwrite: bool) -> None:
+    if path.exists() and not overwrite:
+        raise MarpipeError(f"{path} exists. Choose another name, or replace it with --overwrite (overwrite=True).")

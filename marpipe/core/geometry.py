@@ -1,0 +1,164 @@
+"""The scanner: one pose of source and detector for each view."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from numbers import Integral
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from marpipe.core.errors import MarpipeError
+from marpipe.core.grid import Grid
+
+
+class Geometry:
+    """Source, detector centre, column step and row step of each view, as x, y, z in mm.
+
+    The isocentre is the origin and the rotation axis is z. Build one with `circular` or `from_vectors`.
+    """
+
+    def __init__(self, vectors: ArrayLike | torch.Tensor, *, rows: int, columns: int) -> None:
+        self.rows, self.columns = _count("rows", rows), _count("columns", columns)
+        self.vectors = _checked_vectors(vectors)
+        self.sources, self.centers, self.column_steps, self.row_steps = np.split(self.vectors, 4, axis=1)
+        spanned = np.linalg.det(np.stack([self.column_steps, self.row_steps, self.centers - self.sources], axis=1))
+        if (flat := np.abs(spanned) < 1e-12).any():
+            raise MarpipeError(
+                f"View {flat.argmax()} cannot form an image: its column and row steps must be non-zero and not "
+                "parallel, and its source must lie off the detector's plane. Check the order of its 12 numbers."
+            )
+
+    @classmethod
+    def from_vectors(cls, vectors: ArrayLike | torch.Tensor, *, rows: int, columns: int) -> "Geometry":
+        """Any orbit, from an array of shape (views, 12) laid out as ASTRA's `cone_vec`."""
+        return cls(vectors, rows=rows, columns=columns)
+
+    @classmethod
+    def circular(
+        cls,
+        *,
+        views: int,
+        source_to_isocenter_mm: float,
+        source_to_detector_mm: float,
+        rows: int,
+        columns: int,
+        pixel_mm: float | tuple[float, float],
+        arc_deg: float = 360,
+        start_deg: float = 0,
+    ) -> "Geometry":
+        """A circle round z, with view k at start_deg + k arc_deg / views. `pixel_mm` may be (row, column)."""
+        if not 0 < source_to_isocenter_mm <= source_to_detector_mm:
+            raise MarpipeError(
+                f"source_to_isocenter_mm ({source_to_isocenter_mm}) must be positive and no more than "
+                f"source_to_detector_mm ({source_to_detector_mm}). Are the two swapped?"
+            )
+        if np.shape(pixel_mm) not in ((), (2,)) or not np.all(np.greater(pixel_mm, 0)):
+            raise MarpipeError(f"pixel_mm must be one positive number, or two (row, column), not {pixel_mm}.")
+        row_mm, column_mm = np.broadcast_to(pixel_mm, 2)
+        angles = np.deg2rad(start_deg + np.arange(_count("views", views)) * arc_deg / views)
+        cos, sin, zero = np.cos(angles), np.sin(angles), np.zeros(views)
+        outward = np.stack([cos, sin, zero], axis=1)
+        vectors = [
+            source_to_isocenter_mm * outward,
+            (source_to_isocenter_mm - source_to_detector_mm) * outward,
+            column_mm * np.stack([-sin, cos, zero], axis=1),
+            row_mm * np.stack([zero, zero, zero + 1], axis=1),
+        ]
+        return cls(np.hstack(vectors), rows=rows, columns=columns)
+
+    @property
+    def views(self) -> int:
+        return len(self.vectors)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """The shape of a scan: views, rows, columns."""
+        return self.views, self.rows, self.columns
+
+    @cached_property
+    def first_pixels(self) -> np.ndarray:
+        """The centre of pixel [0, 0] in each view."""
+        return self.centers - (self.columns - 1) / 2 * self.column_steps - (self.rows - 1) / 2 * self.row_steps
+
+    @cached_property
+    def matrices(self) -> np.ndarray:
+        """For each view, the 3 x 4 map from (x, y, z, 1) to w (column, row, 1), with w = 1 on the detector."""
+        rays = np.linalg.inv(np.stack([self.column_steps, self.row_steps, self.first_pixels - self.sources], axis=2))
+        return np.concatenate([rays, -rays @ self.sources[:, :, None]], axis=2)
+
+    @cached_property
+    def pixel_at_isocenter_mm(self) -> float:
+        """The finer of the two pixel pitches, divided by the magnification."""
+        pitch = np.minimum(np.linalg.norm(self.column_steps, axis=1), np.linalg.norm(self.row_steps, axis=1))
+        return float(np.median(pitch * np.abs(self.matrices[:, 2, 3])))
+
+    @cached_property
+    def field_of_view_mm(self) -> np.ndarray:
+        """The extent (z, y, x) of the box round the origin that the detector covers at the isocentre's depth."""
+        half_width, half_height = self.column_steps * self.columns / 2, self.row_steps * self.rows / 2
+        edges = self.centers + np.stack([half_width, -half_width, half_height, -half_height])
+        edges = self.sources + (edges - self.sources) * self.matrices[:, 2, 3:]
+        diameter = 2 * np.median(np.linalg.norm(edges[..., :2], axis=2).max(axis=0))
+        return np.array([2 * np.abs(edges[..., 2]).max(), diameter, diameter])
+
+    def grid(self, shape: Sequence[int] | None = None, spacing_mm: float | Sequence[float] | None = None) -> Grid:
+        """A grid round the isocentre. What is left out is chosen so that it covers the field of view."""
+        if spacing_mm is None:
+            spacing_mm = self.pixel_at_isocenter_mm if shape is None else max(self.field_of_view_mm / shape)
+        if shape is None:
+            voxels = self.field_of_view_mm / Grid((1, 1, 1), spacing_mm).spacing_mm
+            shape = [max(1, int(count)) for count in np.ceil(voxels - 1e-6)]
+        return Grid(shape, spacing_mm)
+
+    def select(self, views: slice | Sequence[int] | np.ndarray) -> "Geometry":
+        """Some of the views."""
+        return Geometry(self.vectors[views], rows=self.rows, columns=self.columns)
+
+    def transformed(self, affine: np.ndarray) -> "Geometry":
+        """The scanner moved by a 4 x 4 map of (x, y, z, 1)."""
+        vectors = self.vectors.reshape(-1, 4, 3) @ affine[:3, :3].T
+        vectors[:, :2] += affine[:3, 3]
+        return Geometry(vectors.reshape(-1, 12), rows=self.rows, columns=self.columns)
+
+    def window(self, rows: range, columns: range) -> "Geometry":
+        """A part of the detector, or more than it. A range's step bins that many pixels into one."""
+        middle_row, middle_column = (span.start + (len(span) * span.step - 1) / 2 for span in (rows, columns))
+        centers = self.first_pixels + middle_row * self.row_steps + middle_column * self.column_steps
+        vectors = [self.sources, centers, self.column_steps * columns.step, self.row_steps * rows.step]
+        return Geometry(np.hstack(vectors), rows=len(rows), columns=len(columns))
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            isinstance(other, Geometry)
+            and self.shape == other.shape
+            and np.allclose(self.vectors, other.vectors, rtol=1e-6, atol=1e-5)
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.shape)
+
+    def __repr__(self) -> str:
+        return f"Geometry({self.views} views of {self.rows} x {self.columns} pixels)"
+
+
+def _count(name: str, value: int) -> int:
+    if not isinstance(value, Integral) or value < 1:
+        raise MarpipeError(f"{name} must be a whole number of at least 1, not {value!r}.")
+    return int(value)
+
+
+def _checked_vectors(values: ArrayLike | torch.Tensor) -> np.ndarray:
+    try:
+        vectors = np.array(values.numpy(force=True) if isinstance(values, torch.Tensor) else values, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise MarpipeError("A geometry's vectors must be numbers, 12 for each view.") from None
+    if vectors.ndim != 2 or vectors.shape[1] != 12 or not len(vectors):
+        raise MarpipeError(
+            f"A geometry's vectors must have the shape (views, 12), not {vectors.shape}: "
+            "source, detector centre, column step and row step, each as x, y, z."
+        )
+    if not np.isfinite(vectors).all():
+        raise MarpipeError("A geometry's vectors hold NaN or infinity. Remove or repair those views.")
+    vectors.flags.writeable = False  # the cached properties rely on it
+    return vectors

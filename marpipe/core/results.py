@@ -1,0 +1,40 @@
+"""What a pipeline hands to its summary stages."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[T]):
+    """One step's result in one case and variant."""
+
+    case: str
+    variant: str
+    value: T
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The time of one step in one case and variant. A shared step shows its one time under each variant."""
+
+    case: str
+    variant: str
+    step: str
+    stage: str
+    seconds: float
+    shared: bool
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    """The run itself, which a pipeline names as `$run`."""
+
+    name: str
+    description: str
+    out: Path
+    device: str
+    parameters: dict[str, Any]
+    timings: tuple[Timing, ...]

@@ -1,0 +1,61 @@
+"""A stage is a plain, typed function: data before `*`, settings after it."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from types import GenericAlias
+from typing import Annotated, Any, ParamSpec, TypeVar, get_type_hints
+
+import numpy as np
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+
+from marpipe.core.errors import MarpipeError, suggest
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+
+STAGES: dict[str, Callable[..., Any]] = {}
+
+
+def stage(function: Callable[P, R]) -> Callable[P, R]:
+    """Make a function a pipeline step of the same name, and check its arguments against its annotations."""
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> R:
+        if unknown := next((name for name in kwargs if name not in signature.parameters), None):
+            raise MarpipeError(
+                f"{function.__name__} has no setting '{unknown}'. {suggest(unknown, signature.parameters)}"
+            )
+        try:
+            given = signature.bind(*args, **kwargs).arguments
+        except TypeError as error:
+            raise MarpipeError(f"{function.__name__}: {error}. Settings are passed by name.") from None
+        return function(**{name: check_argument(function, name, value) for name, value in given.items()})  # type: ignore[call-arg]
+
+    STAGES[function.__name__] = checked
+    return checked
+
+
+def check_argument(function: Callable[..., Any], name: str, value: Any) -> Any:
+    """The value converted to the type that the function declares for it."""
+    adapter = _adapters(inspect.unwrap(function))[name]
+    try:
+        return adapter.validate_python((value.item() if isinstance(value, np.generic) else value,))[0]
+    except ValidationError as error:
+        reasons = dict.fromkeys(problem["msg"].removeprefix("Input should ") for problem in error.errors())
+        shown = repr(value) if isinstance(value, str | float | int | list | tuple | None) else type(value).__name__
+        raise MarpipeError(f"{function.__name__}: '{name}' should {' or '.join(reasons)}, not {shown:.80}.") from None
+
+
+@functools.cache
+def _adapters(function: Callable[..., Any]) -> dict[str, TypeAdapter[Any]]:
+    hints = get_type_hints(function, include_extras=True)
+    config = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
+    # Pydantic refuses a config for a bare dataclass, but takes it for a tuple that holds one.
+    return {
+        name: TypeAdapter(GenericAlias(tuple, hints.get(name, Any)), config=config)
+        for name in inspect.signature(function).parameters
+    }

@@ -1,0 +1,1 @@
+"""Filling the metal trace, and putting the metal back."""

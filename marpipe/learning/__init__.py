@@ -1,0 +1,1 @@
+"""Networks, samplers, the training loop and weight files."""

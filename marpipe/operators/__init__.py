@@ -1,0 +1,1 @@
+"""Cone-beam projection, backprojection and FDK."""

@@ -1,0 +1,1 @@
+"""Finding metal in the volume and in the projections."""

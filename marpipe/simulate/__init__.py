@@ -1,0 +1,1 @@
+"""Phantoms, limbs, implants and the X-ray physics of a scan."""
