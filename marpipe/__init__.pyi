@@ -6,3 +6,4 @@ from .core.errors import MarpipeError as MarpipeError
 from .core.geometry import Geometry as Geometry
 from .core.grid import Grid as Grid
 from .core.stage import stage as stage
+from .io.geometries import read_geometry as read_geometry
