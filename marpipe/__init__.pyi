@@ -7,3 +7,8 @@ from .core.geometry import Geometry as Geometry
 from .core.grid import Grid as Grid
 from .core.stage import stage as stage
 from .io.geometries import read_geometry as read_geometry
+from .io.volumes import read_volume as read_volume
+from .io.volumes import write_volume as write_volume
+from .simulate.limb import load_knee as load_knee
+from .simulate.limb import prepare_limb as prepare_limb
+from .simulate.pose import pose_volume as pose_volume

@@ -1,0 +1,147 @@
+"""A folder of DICOM slices as one image."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from marpipe.core.data import AIR_HU
+from marpipe.core.errors import MarpipeError
+from marpipe.io.images import read_image, require_readable, silenced
+
+if TYPE_CHECKING:
+    import SimpleITK as sitk
+
+_IMAGE_TYPE, _MODALITY, _DESCRIPTION = "0008|0008", "0008|0060", "0008|103e"
+_INSTANCE, _SERIES, _POSITION, _THICKNESS = "0008|0018", "0020|000e", "0020|0032", "0018|0050"
+_PADDING, _INTERCEPT, _SLOPE = "0028|0120", "0028|1052", "0028|1053"
+_TOLERANCE_MM = 0.02  # positions are decimal text, often rounded to 0.01 mm
+
+
+@dataclass(frozen=True)
+class _File:
+    path: Path
+    header: "sitk.ImageFileReader"
+
+    def tag(self, key: str) -> str:
+        return self.header.GetMetaData(key).strip() if self.header.HasMetaDataKey(key) else ""
+
+
+def read_dicom_folder(folder: Path) -> "sitk.Image":
+    """The one CT series in or below a folder, in Hounsfield units. Under a tilted gantry its axes are sheared."""
+    import SimpleITK as sitk
+
+    files = _only_series(folder)
+    if len(files) == 1:  # all the frames may be in one file
+        return read_image(files[0].path)
+    first = files[0].header
+    for file in files:
+        if not file.tag(_POSITION):
+            raise MarpipeError(f"{file.path} does not say where its slice lies. Export the original CT series.")
+        if not np.allclose(_layout(file.header), _layout(first), atol=1e-3):
+            raise MarpipeError(
+                f"{file.path} differs from {files[0].path.name} in size, pixel spacing or orientation. "
+                "Keep only the slices of one stack in the folder."
+            )
+    direction = np.reshape(first.GetDirection(), (3, 3))
+    files.sort(key=lambda file: direction[:, 2] @ file.header.GetOrigin())
+    origins = np.array([file.header.GetOrigin() for file in files])
+    along_mm = np.linalg.norm(origins - origins[0], axis=1)
+    _check_gaps(files, np.diff(along_mm))
+    direction[:, 2] = (origins[-1] - origins[0]) / along_mm[-1]
+    if np.abs(origins[0] + along_mm[:, None] * direction[:, 2] - origins).max() > min(first.GetSpacing()[:2]) / 2:
+        raise MarpipeError(f"The slices in {folder} do not lie along one line. Keep only those of one stack.")
+
+    hu = _evenly_spaced(np.stack([_hounsfield(file) for file in files]), along_mm)
+    image = sitk.GetImageFromArray(hu)
+    image.SetOrigin(origins[0].tolist())
+    image.SetSpacing([*first.GetSpacing()[:2], along_mm[-1] / (len(hu) - 1)])
+    image.SetDirection(direction.ravel().tolist())
+    return image
+
+
+def _only_series(folder: Path) -> list[_File]:
+    require_readable(folder)
+    series: dict[str, dict[str, _File]] = {}
+    modalities = set()
+    for path in sorted(folder.rglob("*")):
+        hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
+        if path.is_file() and not hidden and (file := _open(path)) and "LOCALIZER" not in file.tag(_IMAGE_TYPE):
+            modalities.add(file.tag(_MODALITY))
+            if file.tag(_MODALITY) in ("CT", "OT", ""):
+                # Keyed by instance, so that a second copy of a file counts once.
+                series.setdefault(file.tag(_SERIES), {})[file.tag(_INSTANCE) + file.tag(_POSITION)] = file
+    stacks = [list(files.values()) for files in series.values()]
+    # A series of one picture beside a stack is a dose report or a screen capture.
+    stacks = [files for files in stacks if len(files) > 1 or files[0].header.GetSize()[2] > 1] or stacks
+    if not stacks:
+        found = f"only {', '.join(sorted(modalities))} images" if modalities else "no DICOM images"
+        raise MarpipeError(
+            f"{folder} holds {found}. Give the folder of a CT series, or a NIfTI, NRRD or MetaImage file."
+        )
+    if len(stacks) > 1:
+        listed = "; ".join(f"'{s[0].tag(_DESCRIPTION)}', {len(s)} files such as {s[0].path}" for s in stacks)
+        raise MarpipeError(f"{folder} holds {len(stacks)} series ({listed}). Give a folder that holds only one.")
+    return stacks[0]
+
+
+def _open(path: Path) -> _File | None:
+    """The file's header, or None where it is no DICOM image."""
+    import SimpleITK as sitk
+
+    require_readable(path)
+    header = sitk.ImageFileReader()
+    header.SetImageIO("GDCMImageIO")
+    header.SetFileName(str(path))
+    try:
+        with silenced():
+            header.ReadImageInformation()
+    except RuntimeError:
+        return None
+    return _File(path, header)
+
+
+def _layout(header: "sitk.ImageFileReader") -> list[float]:
+    return [*header.GetSize(), *header.GetSpacing()[:2], *header.GetDirection()]
+
+
+def _check_gaps(files: list[_File], gaps_mm: np.ndarray) -> None:
+    if gaps_mm.min() < _TOLERANCE_MM:
+        first, second = (file.path for file in files[gaps_mm.argmin() :][:2])
+        raise MarpipeError(f"{first} and {second.name} lie at the same position. Keep only one phase or echo.")
+    # The step may change where the slice thickness does; any other wide gap is a lost file.
+    thickness = np.array([file.tag(_THICKNESS) for file in files])
+    alike = thickness[:-1] == thickness[1:]
+    for value in np.unique(thickness[:-1][alike]):
+        group = np.flatnonzero(alike & (thickness[:-1] == value))
+        usual_mm, widest = np.quantile(gaps_mm[group], 0.5, method="lower"), group[gaps_mm[group].argmax()]
+        if gaps_mm[widest] > 1.75 * usual_mm:
+            raise MarpipeError(
+                f"Slices are missing between {files[widest].path} and {files[widest + 1].path.name}: they are "
+                f"{gaps_mm[widest]:.3g} mm apart and the others {usual_mm:.3g} mm. Copy the whole series again."
+            )
+
+
+def _hounsfield(file: _File) -> np.ndarray:
+    import SimpleITK as sitk
+
+    hu = sitk.GetArrayFromImage(read_image(file.path)).astype(np.float32)  # GDCM applies each file's own rescale
+    if hu.ndim != 3 or len(hu) != 1:
+        raise MarpipeError(f"{file.path} holds colour or several frames. Give the folder of one plain CT series.")
+    if file.tag(_PADDING).lstrip("-").isdecimal():
+        padding = int(file.tag(_PADDING)) * float(file.tag(_SLOPE) or 1) + float(file.tag(_INTERCEPT) or 0)
+        if not -1024 <= padding <= 3071:  # inside the usual scale it cannot be told from tissue
+            hu[hu == np.float32(padding)] = AIR_HU
+    return hu[0]
+
+
+def _evenly_spaced(hu: np.ndarray, along_mm: np.ndarray) -> np.ndarray:
+    """The slices as they are where they are evenly spaced, else interpolated to their finest step."""
+    if np.allclose(along_mm, np.linspace(0, along_mm[-1], len(hu)), rtol=0, atol=_TOLERANCE_MM):
+        return hu
+    count = round(along_mm[-1] / np.diff(along_mm).min()) + 1
+    index = np.interp(np.linspace(0, along_mm[-1], count), along_mm, np.arange(len(hu)))
+    below = np.minimum(index.astype(int), len(hu) - 2)
+    weight = (index - below).astype(np.float32)[:, None, None]
+    return hu[below] * (1 - weight) + hu[below + 1] * weight

@@ -1,0 +1,115 @@
+"""Reading and writing CT volumes."""
+
+import itertools
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from marpipe.core.data import AIR_HU, Volume
+from marpipe.core.errors import MarpipeError
+from marpipe.core.stage import stage
+from marpipe.io.dicom import read_dicom_folder
+from marpipe.io.images import IMAGE_SUFFIXES, read_image, require_suffix, write_image
+
+if TYPE_CHECKING:
+    import SimpleITK as sitk
+
+_PADDING_BELOW_HU = -1100
+
+
+@stage
+def read_volume(path: Path) -> Volume:
+    """Read a CT from a NIfTI, NRRD or MetaImage file, or from a folder of DICOM slices.
+
+    The axes z, y, x grow towards the patient's head, back and left, whatever their order in the file. The volume is
+    centred on the origin, and `to_patient` keeps its place in the patient's frame. The value with which a scanner
+    pads the corners outside its field becomes air.
+    """
+    import SimpleITK as sitk
+
+    path = path.expanduser()
+    image = read_dicom_folder(path) if path.is_dir() else read_image(path)
+    image = sitk.DICOMOrient(_unsheared(_without_padding(_scalar_3d(image, path), path)), "LPS")
+    to_patient = np.eye(4)
+    to_patient[:3, :3] = _direction(image)
+    to_patient[:3, 3] = image.TransformContinuousIndexToPhysicalPoint([(n - 1) / 2 for n in image.GetSize()])
+    return Volume(sitk.GetArrayFromImage(image), image.GetSpacing()[::-1], to_patient=to_patient)
+
+
+@stage
+def write_volume(volume: Volume, path: Path, *, overwrite: bool = False) -> Path:
+    """Write a volume as NIfTI (.nii, .nii.gz), NRRD (.nrrd, .nhdr) or MetaImage (.mha, .mhd), and return the path.
+
+    The values are 32-bit floats, so metal is not clipped. A volume that came from a file goes back to its place in
+    the patient's frame; for any other, the scanner's x, y, z are written as left, back and head.
+
+    overwrite: replace an existing file.
+    """
+    import SimpleITK as sitk
+
+    path = path.expanduser()
+    require_suffix(path, IMAGE_SUFFIXES)
+    to_patient = np.eye(4) if volume.to_patient is None else volume.to_patient
+    scales = np.linalg.norm(to_patient[:3, :3], axis=0)
+    image = sitk.GetImageFromArray(volume.numpy(), isVector=False)
+    image.SetSpacing((scales * volume.spacing_mm[::-1]).tolist())
+    image.SetDirection((to_patient[:3, :3] / scales).ravel().tolist())
+    image.SetOrigin((to_patient[:3] @ [*volume.grid.first_voxel_mm[::-1], 1]).tolist())
+    write_image(_unsheared(image), path, overwrite=overwrite)
+    return path
+
+
+def _direction(image: "sitk.Image") -> np.ndarray:
+    return np.reshape(image.GetDirection(), (3, 3))
+
+
+def _scalar_3d(image: "sitk.Image", path: Path) -> "sitk.Image":
+    import SimpleITK as sitk
+
+    size, components = image.GetSize(), image.GetNumberOfComponentsPerPixel()
+    if components > 1 or "complex" in image.GetPixelIDTypeAsString():
+        raise MarpipeError(f"{path} holds several values a voxel, such as colours. Give a CT in Hounsfield units.")
+    if len(size) < 3 or (size[2] == 1 and image.HasMetaDataKey("0008|0016")):
+        raise MarpipeError(f"{path} is a single 2D image. Give a 3D volume; for DICOM, the folder of all its slices.")
+    if (volumes := int(np.prod(size[3:]))) > 1:
+        raise MarpipeError(f"{path} is a series of {volumes} volumes. Save the one that you want as a 3D file.")
+    if len(size) > 3:
+        image = image[(slice(None),) * 3 + (0,) * (len(size) - 3)]
+    return sitk.Cast(image, sitk.sitkFloat32)
+
+
+def _without_padding(image: "sitk.Image", path: Path) -> "sitk.Image":
+    """Padding is a lowest value, far below air, that fills a whole edge of the box. Dark streaks never do."""
+    import SimpleITK as sitk
+
+    hu = sitk.GetArrayViewFromImage(image)
+    if bad := hu.size - np.count_nonzero(np.isfinite(hu)):
+        raise MarpipeError(f"{path} holds {bad} NaN or infinite value(s). Replace them with finite ones first.")
+    lowest = float(hu.min())
+    edges = (np.moveaxis(hu, axis, 0)[:, i, j] for axis in range(3) for i in (0, -1) for j in (0, -1))
+    if lowest < _PADDING_BELOW_HU and any(len(edge) > 1 and (edge == lowest).all() for edge in edges):
+        return sitk.Mask(image, image != lowest, outsideValue=AIR_HU)
+    return image
+
+
+def _unsheared(image: "sitk.Image") -> "sitk.Image":
+    """The image on perpendicular axes. After a tilted gantry, each slice is shifted within its own plane."""
+    import SimpleITK as sitk
+
+    direction, spacing = _direction(image), np.array(image.GetSpacing())
+    if np.allclose(direction.T @ direction, np.eye(3), atol=1e-3):
+        return image
+    axes, shear = np.linalg.qr(direction * spacing)
+    axes, shear = axes * np.sign(shear.diagonal()), shear * np.sign(shear.diagonal())[:, None]
+    steps = shear.diagonal()
+    corners = np.array(list(itertools.product(*((0, n - 1) for n in image.GetSize())))) @ shear.T / steps
+    low, high = np.floor(corners.min(axis=0) + 1e-6), np.ceil(corners.max(axis=0) - 1e-6)
+    return sitk.Resample(
+        image,
+        size=(high - low + 1).astype(int).tolist(),
+        outputOrigin=(image.GetOrigin() + axes @ (low * steps)).tolist(),
+        outputSpacing=steps.tolist(),
+        outputDirection=axes.ravel().tolist(),
+        defaultPixelValue=AIR_HU,
+    )
