@@ -6,6 +6,8 @@ from .core.errors import MarpipeError as MarpipeError
 from .core.geometry import Geometry as Geometry
 from .core.grid import Grid as Grid
 from .core.stage import stage as stage
+from .inpaint.biharmonic import inpaint_biharmonic as inpaint_biharmonic
+from .inpaint.linear import inpaint_linear as inpaint_linear
 from .io.geometries import read_geometry as read_geometry
 from .io.volumes import read_volume as read_volume
 from .io.volumes import write_volume as write_volume
