@@ -11,6 +11,9 @@ from .inpaint.linear import inpaint_linear as inpaint_linear
 from .io.geometries import read_geometry as read_geometry
 from .io.volumes import read_volume as read_volume
 from .io.volumes import write_volume as write_volume
+from .operators.backprojection import backproject as backproject
+from .operators.fdk import fdk as fdk
+from .operators.projection import project as project
 from .simulate.limb import load_knee as load_knee
 from .simulate.limb import prepare_limb as prepare_limb
 from .simulate.pose import pose_volume as pose_volume

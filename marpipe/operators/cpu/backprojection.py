@@ -1,0 +1,88 @@
+"""Voxel-driven bilinear backprojection on the CPU."""
+
+import numpy as np
+import torch
+
+from marpipe.operators.cpu.common import ONE, ZERO, add_resampled, in_threads, kernel, span
+from marpipe.operators.tables import DETECTOR_BORDER, Tables
+
+LINES = 32  # neighbouring lines of voxels meet the same pixels, so they visit each view together
+
+
+def backproject(bordered: torch.Tensor, tables: Tables, out: torch.Tensor, *, weighted: bool) -> None:
+    """Add the sum over views to `out`. Beyond its border, a view repeats the border's outermost value."""
+    scan, matrices, volume = bordered.contiguous().numpy(), tables.matrices.numpy(), tables.volume(out).numpy()
+    in_threads(lambda plane: _backproject(scan, matrices, plane, tables.upright, weighted, volume[plane]), len(volume))
+
+
+@kernel
+def _backproject(
+    scan: np.ndarray, matrices: np.ndarray, plane: int, upright: bool, weighted: bool, out: np.ndarray
+) -> None:
+    width, height = out.shape
+    line = np.zeros(scan.shape[2], np.float32)
+    totals = np.empty((LINES, height), np.float32)
+    for left in range(0, width, LINES):
+        totals[:] = 0
+        count = min(LINES, width - left)
+        for view in range(len(scan)):
+            image, m = scan[view], matrices[view]
+            for index in range(count):
+                column = m[0, 0] * plane + m[0, 1] * (left + index) + m[0, 3]
+                row = m[1, 0] * plane + m[1, 1] * (left + index) + m[1, 3]
+                depth = m[2, 0] * plane + m[2, 1] * (left + index) + m[2, 3]
+                if upright:
+                    _add_upright(totals[index], image, column, row, depth, m[1, 2], weighted, line)
+                else:
+                    _add_leaning(totals[index], image, column, row, depth, m, weighted)
+        for z in range(height):
+            for index in range(count):
+                out[left + index, z] += totals[index, z]
+
+
+@kernel
+def _add_upright(
+    total: np.ndarray,
+    image: np.ndarray,
+    column: float,
+    row: float,
+    depth: float,
+    rise: float,
+    weighted: bool,
+    line: np.ndarray,
+) -> None:
+    """The voxels meet one column, which is interpolated once for all of them."""
+    columns, rows = image.shape
+    column = column / depth + DETECTOR_BORDER
+    start, step = row / depth + DETECTOR_BORDER, rise / depth
+    first, stop = span(start, step, 1, rows - 2.001, len(total))
+    if depth <= 0 or not 1 <= column < columns - 2:
+        first = stop = 0
+    total[:first] += image[0, 0]
+    total[stop:] += image[0, 0]
+    if first == stop:
+        return
+    weight = 1 / (depth * depth) if weighted else 1
+    left = int(column)
+    w0, w1 = np.float32(weight * (left + 1 - column)), np.float32(weight * (column - left))
+    ends = start + first * step, start + (stop - 1) * step
+    for index in range(np.uint32(min(ends) - 0.5), np.uint32(min(max(ends) + 2.5, rows))):
+        line[index] = w0 * image[left, index] + w1 * image[left + 1, index]
+    add_resampled(total, line, start, step, first, stop)
+
+
+@kernel
+def _add_leaning(
+    total: np.ndarray, image: np.ndarray, column: float, row: float, depth: float, m: np.ndarray, weighted: bool
+) -> None:
+    columns, rows = image.shape
+    border = np.float32(DETECTOR_BORDER)
+    for z in range(len(total)):
+        scale = ONE / max(np.float32(depth) + np.float32(z) * m[2, 2], np.float32(1e-9))
+        u = min(max((np.float32(column) + np.float32(z) * m[0, 2]) * scale + border, ZERO), np.float32(columns - 2))
+        v = min(max((np.float32(row) + np.float32(z) * m[1, 2]) * scale + border, ZERO), np.float32(rows - 2))
+        i, j = np.uint32(u), np.uint32(v)
+        u, v = u - np.floor(u), v - np.floor(v)
+        left = image[i, j] + v * (image[i, j + 1] - image[i, j])
+        right = image[i + 1, j] + v * (image[i + 1, j + 1] - image[i + 1, j])
+        total[z] += (left + u * (right - left)) * (scale * scale if weighted else ONE)
