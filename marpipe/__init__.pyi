@@ -16,4 +16,5 @@ from .operators.fdk import fdk as fdk
 from .operators.projection import project as project
 from .simulate.limb import load_knee as load_knee
 from .simulate.limb import prepare_limb as prepare_limb
+from .simulate.phantom import knee_phantom as knee_phantom
 from .simulate.pose import pose_volume as pose_volume

@@ -11,6 +11,7 @@ from marpipe.core.data import AIR_HU, Volume
 from marpipe.core.device import compute_device
 from marpipe.core.grid import Grid
 from marpipe.core.stage import stage
+from marpipe.simulate.interpolation import apply_along, cubic_matrix
 
 
 @stage
@@ -86,20 +87,9 @@ def resample(volume: Volume, grid: Grid, affine: np.ndarray) -> Volume:
 
 
 def _cubic(density: torch.Tensor, axis: int, first: float, step: float, count: int) -> torch.Tensor:
-    """Catmull-Rom samples at the indices first + k step, with the kernel widened where it would alias."""
-    size, width, device = density.shape[axis], max(1.0, abs(step)), density.device
-    at = first + step * torch.arange(count, device=device)[:, None]
-    reach = int(np.ceil(2 * width))
-    taps = at.floor() + torch.arange(1 - reach, reach + 1, device=device)
-    t = ((taps - at).abs() / width).clamp(max=2)
-    weights = torch.where(t < 1, (1.5 * t - 2.5) * t * t + 1, -0.5 * (t - 1) * (t - 2) ** 2)
-    weights = weights / weights.sum(1, keepdim=True) * ((axis == 0) | ((taps >= 0) & (taps < size)))
-    matrix = density.new_zeros(count, size).scatter_add_(1, taps.long().clamp(0, size - 1), weights)
-    if axis == 0:
-        sampled = (matrix @ density.flatten(1)).unflatten(1, density.shape[1:])
-    else:
-        sampled = matrix @ density if axis == 1 else density @ matrix.T
-    return sampled.clamp_(min=0)
+    """Samples at the indices first + k step of one axis, never below air."""
+    at = first + step * torch.arange(count, device=density.device, dtype=density.dtype)
+    return apply_along(cubic_matrix(at, density.shape[axis], step, extend=axis == 0), density, axis).clamp_(min=0)
 
 
 def _oblique(density: torch.Tensor, linear: np.ndarray, offset: np.ndarray, shape: tuple[int, ...]) -> torch.Tensor:
