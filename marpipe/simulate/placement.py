@@ -1,0 +1,115 @@
+"""Seeded implants, in and on bone."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Literal, get_args
+
+import numpy as np
+from pydantic import NonNegativeInt, PositiveFloat
+
+from marpipe.core.data import Volume
+from marpipe.core.errors import MarpipeError
+from marpipe.core.stage import Seed, stage
+from marpipe.simulate import fitting
+from marpipe.simulate.bone import Bone
+from marpipe.simulate.fitting import Fit
+from marpipe.simulate.implants import Implant, Implants
+from marpipe.simulate.materials import Metal
+from marpipe.simulate.shapes import Nail, Plate
+
+_TRIES = 60
+_GOOD_FIT_MM = 1.0
+_PATIENCE_MM = 0.15  # each try lowers the standard by this much
+_COLLISION_MM = 4.0  # the misfit that a collision counts as
+
+
+@stage
+def place_implants(
+    volume: Volume,
+    *,
+    seed: Seed = 0,
+    wires: NonNegativeInt | None = None,
+    screws: NonNegativeInt | None = None,
+    plates: NonNegativeInt | None = None,
+    nails: NonNegativeInt = 0,
+    beads: NonNegativeInt = 0,
+    material: Literal["mixed", Metal] = "mixed",
+    within_mm: PositiveFloat = 60,
+) -> Implants:
+    """Place implants in and on the bone near the isocentre, wholly within the volume's real slices.
+
+    - `wires`, `screws`, `plates`, `nails`, `beads`: how many. None draws 1 to 3 wires, 2 to 5 screws and, four times
+      in five, a plate. Most screws go through the holes of a plate or a nail, where there is one.
+    - `material`: titanium, steel or cobalt_chrome for all. With mixed, wires are steel, beads are any metal, and
+      the rest share titanium or steel.
+    - `within_mm`: how far along z from the isocentre an implant may take its hold.
+    """
+    rng = np.random.default_rng(seed)
+    drawn = rng.integers(1, 4), rng.integers(2, 6), rng.random() < 0.8
+    wires, screws, plate_count = (
+        int(d) if n is None else n for n, d in zip((wires, screws, plates), drawn, strict=True)
+    )
+    if not (wires or screws or plate_count or nails or beads):
+        return Implants()
+    metals: tuple[Metal, ...] = get_args(Metal)
+    fixation = metals[rng.integers(2)]
+    site = _Site(Bone(volume, within_mm, rng), material)
+
+    for _ in range(nails):
+        site.add("nail", fixation, fitting.fit_nail)
+    for _ in range(plate_count):
+        site.add("plate", fixation, fitting.fit_plate, required=plates is not None)
+    hosts = list(site.implants)
+    for index in range(screws):
+        host = hosts[index % len(hosts)] if hosts and (index < 2 or rng.random() < 0.6) else None
+        if not (host and site.add("screw", fixation, partial(_fit_through, host=host), host=host, required=False)):
+            site.add("screw", fixation, fitting.fit_screw)
+    for _ in range(wires):
+        site.add("wire", "steel", fitting.fit_wire)
+    for _ in range(beads):
+        site.add("bead", metals[rng.integers(3)], fitting.fit_bead)
+    return Implants(tuple(site.implants))
+
+
+class _Site:
+    """A bone and the implants that it holds so far."""
+
+    def __init__(self, bone: Bone, material: Literal["mixed", Metal]) -> None:
+        self.bone, self.material = bone, material
+        self.implants: list[Implant] = []
+
+    def add(
+        self,
+        name: str,
+        usual_metal: Metal,
+        fit: Callable[[Bone], Fit | None],
+        *,
+        host: Implant | None = None,
+        required: bool = True,
+    ) -> bool:
+        """Keep the best of some tries, and say whether there was one. Only its `host` may touch it freely."""
+        best, least_mm = None, np.inf
+        for attempt in range(_TRIES if host is None else _TRIES // 6):
+            if (found := fit(self.bone)) is not None:
+                implant = Implant(found.shape, found.pose, usual_metal if self.material == "mixed" else self.material)
+                if self.bone.holds(implant.corners_mm):
+                    collides = any(implant.may_touch(other) for other in self.implants if other is not host)
+                    if (misfit_mm := found.misfit_mm + collides * _COLLISION_MM) < least_mm and not (collides and host):
+                        best, least_mm = implant, misfit_mm
+            if least_mm <= _GOOD_FIT_MM + attempt * _PATIENCE_MM:
+                break
+        if best is not None:
+            self.implants.append(best)
+        elif required:
+            raise MarpipeError(
+                f"No {name} fits the bone in the real slices from z = {self.bone.low_mm:.0f} to "
+                f"{self.bone.high_mm:.0f} mm. Use a volume with more bone near the isocentre, or ask for no {name}."
+            )
+        return best is not None
+
+
+def _fit_through(bone: Bone, host: Implant) -> Fit | None:
+    if isinstance(host.shape, Plate):
+        return fitting.fit_plate_screw(bone, host.shape, host.pose)
+    assert isinstance(host.shape, Nail)
+    return fitting.fit_locking_screw(bone, host.shape, host.pose)

@@ -1,0 +1,202 @@
+"""Implant shapes, each in its own frame, in mm, with its long axis along z."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from marpipe.core.grid import Grid
+
+
+class Shape(ABC):
+    """Something that fills part of a box of fine voxels."""
+
+    @property
+    @abstractmethod
+    def bounds_mm(self) -> np.ndarray:
+        """The lowest and the highest x, y, z."""
+
+    @property
+    @abstractmethod
+    def voxel_mm(self) -> float:
+        """A voxel size that resolves the finest detail."""
+
+    @abstractmethod
+    def voxelize(self, device: torch.device) -> Tensor:
+        """The filled fraction of each voxel of `grid`."""
+
+    @cached_property
+    def grid(self) -> Grid:
+        """The bounds with an empty voxel all round."""
+        low, high = self.bounds_mm[:, ::-1]
+        return Grid(np.ceil((high - low) / self.voxel_mm).astype(int) + 2, self.voxel_mm, (low + high) / 2)
+
+
+class Solid(Shape):
+    """A shape given by its signed distance."""
+
+    @abstractmethod
+    def distance_mm(self, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
+        """Negative inside. It need be a true distance only within a voxel of the surface."""
+
+    def voxelize(self, device: torch.device) -> Tensor:
+        z, y, x = (
+            torch.tensor(np.concatenate(self.grid.axes_mm()), dtype=torch.float32).to(device).split(self.grid.shape)
+        )
+        return (0.5 - self.distance_mm(x, y[:, None], z[:, None, None]) / self.voxel_mm).clamp_(0, 1)
+
+
+def _rod_bounds(diameter_mm: float, length_mm: float) -> np.ndarray:
+    return np.outer([-0.5, 0.5], [diameter_mm, diameter_mm, length_mm])
+
+
+def _pointed_rod(radial: Tensor, z: Tensor, radius_mm: float, length_mm: float) -> Tensor:
+    """A cylinder round the origin, whose end at -z is a cone of 60 degrees."""
+    cone = radial * math.cos(math.pi / 6) - (z + length_mm / 2) * math.sin(math.pi / 6)
+    return (radial - radius_mm).maximum(cone).maximum(z - length_mm / 2)
+
+
+@dataclass(frozen=True)
+class Bead(Solid):
+    """A ball."""
+
+    diameter_mm: float
+
+    @property
+    def bounds_mm(self) -> np.ndarray:
+        return _rod_bounds(self.diameter_mm, self.diameter_mm)
+
+    @property
+    def voxel_mm(self) -> float:
+        return self.diameter_mm / 16
+
+    def distance_mm(self, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
+        return x.hypot(y).hypot(z) - self.diameter_mm / 2
+
+
+@dataclass(frozen=True)
+class Wire(Solid):
+    """A Kirschner wire, with its point at -z."""
+
+    diameter_mm: float
+    length_mm: float
+
+    @property
+    def bounds_mm(self) -> np.ndarray:
+        return _rod_bounds(self.diameter_mm, self.length_mm)
+
+    @property
+    def voxel_mm(self) -> float:
+        return self.diameter_mm / 10
+
+    def distance_mm(self, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
+        return _pointed_rod(x.hypot(y), z, self.diameter_mm / 2, self.length_mm)
+
+
+@dataclass(frozen=True)
+class Screw(Solid):
+    """A bone screw with a V thread, and at +z a ball head with a socket. The diameter is over the thread."""
+
+    diameter_mm: float
+    length_mm: float
+
+    @property
+    def head_mm(self) -> float:
+        """The head's diameter."""
+        return self.diameter_mm + 2.5
+
+    @property
+    def bounds_mm(self) -> np.ndarray:
+        return _rod_bounds(self.head_mm, self.length_mm)
+
+    @property
+    def voxel_mm(self) -> float:
+        return self.diameter_mm / 20
+
+    def distance_mm(self, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
+        radial, below_top = x.hypot(y), self.length_mm / 2 - z
+        outer_mm, pitch_mm = self.diameter_mm / 2, 0.4 * self.diameter_mm
+        off_crest = ((z / pitch_mm - y.atan2(x) / math.tau).remainder(1) - 0.5).abs() * pitch_mm
+        thread = (radial - outer_mm) * math.sin(math.pi / 6) + off_crest * math.cos(math.pi / 6)
+        shaft = thread.minimum(radial - 0.68 * outer_mm).maximum(_pointed_rod(radial, z, outer_mm, self.length_mm))
+        head = (radial.hypot(below_top - 1) - self.head_mm / 2).maximum(-below_top)
+        socket = (radial - 0.22 * self.head_mm).maximum(below_top - 0.3 * self.head_mm)
+        return shaft.minimum(head).maximum(-socket)
+
+
+@dataclass(frozen=True)
+class Nail(Solid):
+    """A hollow intramedullary nail, with two locking holes along x near each end."""
+
+    diameter_mm: float
+    length_mm: float
+    hole_mm = 5.0
+
+    @property
+    def holes_z_mm(self) -> np.ndarray:
+        return np.outer([-1, 1], self.length_mm / 2 - np.array([10, 24])).ravel()
+
+    @property
+    def bounds_mm(self) -> np.ndarray:
+        return _rod_bounds(self.diameter_mm, self.length_mm)
+
+    @property
+    def voxel_mm(self) -> float:
+        return 0.3
+
+    def distance_mm(self, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
+        radial, radius_mm = x.hypot(y), self.diameter_mm / 2
+        rounded_rod = radial.hypot((z.abs() - self.length_mm / 2 + radius_mm).relu()) - radius_mm
+        holes = y.hypot(_to_nearest(z, self.holes_z_mm)) - self.hole_mm / 2
+        return rounded_rod.maximum(0.35 * radius_mm - radial).maximum(-holes)
+
+
+@dataclass(frozen=True)
+class Plate(Solid):
+    """A strip with round ends and a row of holes, bent to lie on a bone that is towards -y.
+
+    Its underside is y = bend(z) + x twist(z) - x^2 / (2 radius). The polynomials start with their highest power.
+    """
+
+    length_mm: float
+    width_mm: float
+    thickness_mm: float
+    hole_mm: float
+    bend: tuple[float, ...] = (0.0,)
+    twist: tuple[float, ...] = (0.0,)
+    radius_mm: float = math.inf
+
+    @property
+    def holes_z_mm(self) -> np.ndarray:
+        reach_mm = (self.length_mm - self.width_mm) / 2
+        return np.linspace(-reach_mm, reach_mm, 1 + round(2 * reach_mm / (3 * self.hole_mm)))
+
+    def underside_mm(self, x: np.ndarray | float, z: np.ndarray | float) -> np.ndarray:
+        return np.polyval(self.bend, z) + x * np.polyval(self.twist, z) - x**2 / (2 * self.radius_mm)
+
+    @cached_property
+    def bounds_mm(self) -> np.ndarray:
+        x, z = np.linspace(-0.5, 0.5, 9) * self.width_mm, np.linspace(-0.5, 0.5, 65)[:, None] * self.length_mm
+        y = self.underside_mm(x, z)
+        bounds = _rod_bounds(self.width_mm, self.length_mm)
+        bounds[:, 1] = y.min(), y.max() + self.thickness_mm
+        return bounds
+
+    @property
+    def voxel_mm(self) -> float:
+        return 0.3
+
+    def distance_mm(self, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
+        underside = self.underside_mm(x.numpy(force=True), z.numpy(force=True))
+        sheet = (y - y.new_tensor(underside) - self.thickness_mm / 2).abs() - self.thickness_mm / 2
+        outline = x.hypot((z.abs() - (self.length_mm - self.width_mm) / 2).relu()) - self.width_mm / 2
+        holes = x.hypot(_to_nearest(z, self.holes_z_mm)) - self.hole_mm / 2
+        return sheet.maximum(outline.maximum(-holes))
+
+
+def _to_nearest(z: Tensor, stops_mm: np.ndarray) -> Tensor:
+    return (z[..., None] - z.new_tensor(stops_mm)).abs().amin(-1)
