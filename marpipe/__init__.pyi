@@ -27,6 +27,9 @@ from .inpaint.linear import inpaint_linear as inpaint_linear
 from .inpaint.mpn import inpaint_mpn as inpaint_mpn
 from .inpaint.score_pc import inpaint_score_pc as inpaint_score_pc
 from .io.geometries import read_geometry as read_geometry
+from .io.geometries import thin_geometry as thin_geometry
+from .io.projections import read_projections as read_projections
+from .io.projections import write_projections as write_projections
 from .io.volumes import read_volume as read_volume
 from .io.volumes import write_volume as write_volume
 from .operators.backprojection import backproject as backproject

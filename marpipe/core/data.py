@@ -21,6 +21,11 @@ class Volume:
     from. `real_z_mm` is the span of real slices, where a limb was extended past the cut ends of its CT.
     """
 
+    hu: torch.Tensor
+    grid: Grid
+    to_patient: np.ndarray | None
+    real_z_mm: tuple[float, float] | None
+
     def __init__(
         self,
         hu: ArrayLike | torch.Tensor,
@@ -57,7 +62,16 @@ class Volume:
 
 
 class Projections:
-    """Line integrals, -log(I / I0), along view, row, column. `notes` say what was chosen in making them."""
+    """Line integrals, -log(I / I0), along view, row, column.
+
+    `notes` say what was chosen in making them. `uncertainty` is each value's standard deviation, if a fill gave one.
+    """
+
+    values: torch.Tensor
+    geometry: Geometry
+    water_per_mm: float
+    notes: tuple[str, ...]
+    uncertainty: torch.Tensor | None
 
     def __init__(
         self,
@@ -66,6 +80,7 @@ class Projections:
         *,
         water_per_mm: float = WATER_PER_MM,
         notes: Sequence[str] = (),
+        uncertainty: torch.Tensor | None = None,
     ) -> None:
         self.values = _finite_tensor(values, "The scan")
         _check_shape(self.values, geometry, "The scan")
@@ -74,6 +89,7 @@ class Projections:
         self.geometry = geometry
         self.water_per_mm = float(water_per_mm)
         self.notes = tuple(notes)
+        self.uncertainty = uncertainty
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -92,6 +108,9 @@ class Projections:
 
 class Trace:
     """True where a ray meets metal, along view, row, column."""
+
+    mask: torch.Tensor
+    geometry: Geometry
 
     def __init__(self, mask: ArrayLike | torch.Tensor, geometry: Geometry) -> None:
         values = _tensor(mask, "The trace")

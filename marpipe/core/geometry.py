@@ -121,6 +121,14 @@ class Geometry:
         vectors[:, :2] += affine[:3, 3]
         return Geometry(vectors.reshape(-1, 12), rows=self.rows, columns=self.columns)
 
+    def rolled(self, angle_deg: float) -> "Geometry":
+        """The detector turned in its own plane, from its columns' direction towards its rows'."""
+        cos, sin = np.cos(np.deg2rad(angle_deg)), np.sin(np.deg2rad(angle_deg))
+        across, up = self.column_steps, self.row_steps
+        aspect = np.linalg.norm(across, axis=1, keepdims=True) / np.linalg.norm(up, axis=1, keepdims=True)
+        vectors = [self.sources, self.centers, cos * across + sin * aspect * up, cos * up - sin / aspect * across]
+        return Geometry(np.hstack(vectors), rows=self.rows, columns=self.columns)
+
     def window(self, rows: range, columns: range) -> "Geometry":
         """A part of the detector, or more than it. A range's step bins that many pixels into one."""
         middle_row, middle_column = (span.start + (len(span) * span.step - 1) / 2 for span in (rows, columns))

@@ -1,6 +1,6 @@
 """What a pipeline hands to its summary stages."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -9,11 +9,12 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Outcome(Generic[T]):
-    """One step's result in one case and variant."""
+    """One step's result in one case and variant, with the values that the parameters had there."""
 
     case: str
     variant: str
     value: T
+    parameters: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,73 @@
+"""The paper's method: an unconditional score model, steered by the known pixels."""
+
+import time
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor
+
+from marpipe.core.data import Projections, Trace
+from marpipe.core.device import synchronize
+from marpipe.core.progress import announce, track
+from marpipe.core.stage import Seed, stage
+from marpipe.inpaint.common import fill_trace
+from marpipe.learning.batches import view_batches
+from marpipe.learning.samplers import noise_stream, predictor_corrector
+from marpipe.learning.unconditional import UnconditionalScore, noise_level
+from marpipe.learning.weights import trained
+
+_WORTH_ANNOUNCING_SECONDS = 10
+
+
+@stage
+def inpaint_score_pc(
+    scan: Projections,
+    trace: Trace,
+    *,
+    steps: Annotated[int, Field(ge=2)] = 1000,
+    snr: Annotated[float, Field(ge=0, lt=1)] = 0.4,
+    seed: Seed = 0,
+    weights: Path | None = None,
+    batch: PositiveInt | None = None,
+) -> Projections:
+    """Draw each view's trace with the predictor-corrector sampler of Mei, Fan and Maier 2022.
+
+    steps: the noise levels from 128 down to 0.01. Each costs two network calls a view.
+    snr: the corrector's signal-to-noise ratio; 0 leaves the corrector out.
+    seed: the same seed gives the same result on the same kind of device, to rounding, whatever the batch.
+    weights: a file from `marpipe train`; by default the shipped one, which never saw a mask.
+    batch: the views sampled together, which changes only time and memory.
+    """
+
+    def fill(values: Tensor, mask: Tensor) -> Tensor:
+        model = trained(UnconditionalScore, weights, values.device)
+        sigmas = noise_level(torch.linspace(1, 0, steps, device=values.device))
+        batches = view_batches(mask, batch)
+        calls = steps * (2 if snr else 1) * sum(map(len, batches)) / len(batches[0])
+        _announce_duration(model, values[batches[0]], sigmas[0], calls)
+        advance = partial(next, track(range(steps * len(batches)), "Sampling"))
+        filled = values.clone()
+        for views in batches:
+            known = values[views]
+            noise = noise_stream(known, [(seed, view) for view in views.tolist()], at_once=16 if known.is_cuda else 1)
+            filled[views] = predictor_corrector(model.score, known, mask[views], sigmas, snr, noise, advance)
+        return filled
+
+    return fill_trace(scan, trace, fill)
+
+
+def _announce_duration(model: UnconditionalScore, views: Tensor, sigma: Tensor, calls: float) -> None:
+    for _ in range(2):  # the first call also sets the convolutions up
+        started = time.perf_counter()
+        model.score(views, sigma)
+        synchronize(views.device)
+    seconds = calls * (time.perf_counter() - started)
+    if seconds > _WORTH_ANNOUNCING_SECONDS:
+        announce(
+            f"inpaint_score_pc will take about {timedelta(seconds=round(seconds))} (h:mm:ss) on {views.device}. "
+            "The time is proportional to `steps`."
+        )

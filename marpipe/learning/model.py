@@ -1,0 +1,28 @@
+"""What the training loop and the weight files ask of a model."""
+
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+from marpipe.learning.unet import NetworkSize
+
+Batch = dict[str, Tensor]
+
+
+class Model(nn.Module):
+    """A network with its own preconditioning and loss. `kind` names it in recipes and weight files."""
+
+    kind: ClassVar[str]
+
+    def __init__(self, size: NetworkSize) -> None:
+        super().__init__()
+        self.size = size
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        """Named terms, whose sum is minimised."""
+        raise NotImplementedError
+
+
+def masked_mean(values: Tensor, weights: Tensor) -> Tensor:
+    """The weighted mean of each image, averaged over the batch, so that large and small masks count alike."""
+    return ((values * weights).sum((-2, -1)) / (weights.sum((-2, -1)) + 1)).mean()
