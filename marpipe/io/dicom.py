@@ -1,5 +1,6 @@
 """A folder of DICOM slices as one image."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,7 +9,7 @@ import numpy as np
 
 from marpipe.core.data import AIR_HU
 from marpipe.core.errors import MarpipeError
-from marpipe.io.images import read_image, require_readable, silenced
+from marpipe.io.images import IMAGE_SUFFIXES, read_header, read_image, require_readable
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 _IMAGE_TYPE, _MODALITY, _DESCRIPTION = "0008|0008", "0008|0060", "0008|103e"
 _INSTANCE, _SERIES, _POSITION, _THICKNESS = "0008|0018", "0020|000e", "0020|0032", "0018|0050"
 _PADDING, _INTERCEPT, _SLOPE = "0028|0120", "0028|1052", "0028|1053"
+_STORAGE_CLASS = re.compile(rb"1\.2\.840\.10008\.(5\.1\.4\.[\d.]+|1\.3\.10)")
+_CT_CLASSES = (b"5.1.4.1.1.2", b"5.1.4.1.1.2.1", b"5.1.4.1.1.2.2")
 _TOLERANCE_MM = 0.02  # positions are decimal text, often rounded to 0.01 mm
 
 
@@ -88,18 +91,24 @@ def _only_series(folder: Path) -> list[_File]:
 
 def _open(path: Path) -> _File | None:
     """The file's header, or None where it is no DICOM image."""
-    import SimpleITK as sitk
-
     require_readable(path)
-    header = sitk.ImageFileReader()
-    header.SetImageIO("GDCMImageIO")
-    header.SetFileName(str(path))
-    try:
-        with silenced():
-            header.ReadImageInformation()
-    except RuntimeError:
+    if path.name.lower().endswith(IMAGE_SUFFIXES):
         return None
-    return _File(path, header)
+    if header := read_header(path):
+        return _File(path, header)
+    if _was_a_slice(path):  # skipping it would go unnoticed at either end of the stack
+        raise MarpipeError(f"Cannot read {path}: it is damaged or cut short. Copy the series again.")
+    return None
+
+
+def _was_a_slice(path: Path) -> bool:
+    """Whether an unreadable file is a broken CT image, and not a report, a structure set, an index or a note."""
+    with path.open("rb") as file:
+        start = file.read(1024)
+    if storage_class := _STORAGE_CLASS.search(start):
+        return storage_class[1] in _CT_CLASSES
+    empty_and_numbered = not start and re.search(r"\d$", path.name) is not None
+    return path.suffix.lower() in (".dcm", ".ima") or start[128:132] == b"DICM" or empty_and_numbered
 
 
 def _layout(header: "sitk.ImageFileReader") -> list[float]:

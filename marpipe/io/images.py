@@ -1,29 +1,45 @@
-"""NIfTI, NRRD and MetaImage files through SimpleITK, with the checks that it leaves out."""
+"""Image files through SimpleITK: whole or not at all, and without its libraries' chatter."""
 
-import gzip
 import os
+import struct
 import sys
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from marpipe.core.errors import MarpipeError
-from marpipe.core.files import atomic_path
+from marpipe.io.image_checks import check_metaimage, check_nifti, check_nrrd
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
 
 NIFTI_SUFFIXES = (".nii", ".nii.gz")
-IMAGE_SUFFIXES = (*NIFTI_SUFFIXES, ".nrrd", ".nhdr", ".mha", ".mhd")
+_FORMATS = {
+    **dict.fromkeys(NIFTI_SUFFIXES, ("NiftiImageIO", check_nifti)),
+    **dict.fromkeys((".nrrd", ".nhdr"), ("NrrdImageIO", check_nrrd)),
+    **dict.fromkeys((".mha", ".mhd"), ("MetaImageIO", check_metaimage)),
+}
+IMAGE_SUFFIXES = tuple(_FORMATS)
 
-_NIFTI_HEADER_BYTES = 348
-_NIFTI_FLOATS = {"16": "f4", "64": "f8"}
-_streams_lock = threading.RLock()
+_stderr_lock = threading.RLock()
+
+
+def read_header(path: Path) -> "sitk.ImageFileReader | None":
+    """An image's header alone, or None where the file has none that can be read."""
+    import SimpleITK as sitk
+
+    header = sitk.ImageFileReader()
+    header.SetImageIO(_format(path)[0])
+    header.SetFileName(str(path))
+    try:
+        with silenced():
+            header.ReadImageInformation()
+    except RuntimeError:
+        return None
+    return header
 
 
 def read_image(path: Path) -> "sitk.Image":
@@ -31,29 +47,29 @@ def read_image(path: Path) -> "sitk.Image":
     import SimpleITK as sitk
 
     require_readable(path)
+    reader, check = _format(path)
     try:
+        if check:
+            check(path)
         with silenced():
-            image = sitk.ReadImage(path)
-        if image.HasMetaDataKey("nifti_type") and path.name.lower().endswith(NIFTI_SUFFIXES):
-            _check_nifti_voxels(path, image)
-    except (RuntimeError, EOFError, OSError, zlib.error):
+            return sitk.ReadImage(path, imageIO=reader)
+    except (RuntimeError, EOFError, OSError, ValueError, struct.error, zlib.error):
         raise MarpipeError(
-            f"Cannot read {path}: it is damaged, cut short, without its data file, or not a NIfTI, NRRD, MetaImage "
-            "or DICOM image. Copy or export it again."
+            f"Cannot read {path}: it is damaged, cut short, without its data file, or not in the format that its name "
+            f"says ({', '.join(IMAGE_SUFFIXES)}, or else DICOM). Copy or export it again."
         ) from None
-    return image
 
 
-def write_image(image: "sitk.Image", path: Path, *, overwrite: bool) -> None:
-    """Write all of the image or nothing, in the format that the suffix names."""
+def save_image(image: "sitk.Image", scratch: Path) -> None:
+    """Write an image inside an `atomic_path` block, which reports the failure."""
     import SimpleITK as sitk
 
-    with atomic_path(path, overwrite=overwrite) as scratch:
-        try:
-            with silenced():
-                sitk.WriteImage(image, scratch)
-        except RuntimeError:
-            raise MarpipeError(f"Cannot write {path}. Check that the disk has room, or choose another place.") from None
+    try:
+        with silenced():
+            sitk.WriteImage(image, scratch)
+        read_image(scratch)  # ITK's writers do not all notice a full disk
+    except (RuntimeError, MarpipeError):
+        raise OSError("it could not be stored whole; the disk may be full") from None
 
 
 def require_readable(path: Path) -> None:
@@ -65,15 +81,15 @@ def require_readable(path: Path) -> None:
 
 
 def require_suffix(path: Path, suffixes: tuple[str, ...]) -> None:
-    """Refuse to write under a name that names no format."""
+    """Refuse a name that names no format."""
     if not path.name.endswith(suffixes):
-        raise MarpipeError(f"Cannot tell the format of {path}. End its name with one of {', '.join(suffixes)}.")
+        raise MarpipeError(f"Cannot tell the format of {path}. Its name must end in one of {', '.join(suffixes)}.")
 
 
 @contextmanager
 def silenced() -> Iterator[None]:
     """Discard what ITK's C libraries print, which bypasses `sys.stderr`."""
-    with _streams_lock, Path(os.devnull).open("w") as nowhere:
+    with _stderr_lock, Path(os.devnull).open("w") as nowhere:
         sys.stderr.flush()
         saved = os.dup(2)
         os.dup2(nowhere.fileno(), 2)
@@ -84,16 +100,6 @@ def silenced() -> Iterator[None]:
             os.close(saved)
 
 
-def _check_nifti_voxels(path: Path, image: "sitk.Image") -> None:
-    """ITK reads a NIfTI file's missing voxels and its NaNs as zero, which in a CT is water."""
-    stored = path.read_bytes()
-    if path.suffix.lower() == ".gz":
-        stored = gzip.decompress(stored)
-    offset = int(float(image.GetMetaData("vox_offset")))
-    count = image.GetNumberOfPixels()
-    if len(stored) < offset + count * int(image.GetMetaData("bitpix")) // 8:
-        raise EOFError
-    if kind := _NIFTI_FLOATS.get(image.GetMetaData("datatype")):
-        order = "<" if int.from_bytes(stored[:4], "little") == _NIFTI_HEADER_BYTES else ">"
-        if bad := count - np.count_nonzero(np.isfinite(np.frombuffer(stored, order + kind, count, offset))):
-            raise MarpipeError(f"{path} holds {bad} NaN or infinite value(s). Replace them with finite ones first.")
+def _format(path: Path) -> tuple[str, Callable[[Path], None] | None]:
+    """ITK's reader and our check. A name without a known suffix is taken for DICOM, which often has none."""
+    return next((how for suffix, how in _FORMATS.items() if path.name.lower().endswith(suffix)), ("GDCMImageIO", None))

@@ -8,9 +8,12 @@ import numpy as np
 
 from marpipe.core.data import AIR_HU, Volume
 from marpipe.core.errors import MarpipeError
+from marpipe.core.files import atomic_path
 from marpipe.core.stage import stage
 from marpipe.io.dicom import read_dicom_folder
-from marpipe.io.images import IMAGE_SUFFIXES, read_image, require_suffix, write_image
+from marpipe.io.image_checks import is_sheared, require_finite
+from marpipe.io.images import IMAGE_SUFFIXES, read_image, require_suffix, save_image
+from marpipe.io.projections import holds_projections
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
@@ -29,6 +32,8 @@ def read_volume(path: Path) -> Volume:
     import SimpleITK as sitk
 
     path = path.expanduser()
+    if holds_projections(path):
+        raise MarpipeError(f"{path} holds projections, not a volume. Read it with `read_projections`.")
     image = read_dicom_folder(path) if path.is_dir() else read_image(path)
     image = sitk.DICOMOrient(_unsheared(_without_padding(_scalar_3d(image, path), path)), "LPS")
     to_patient = np.eye(4)
@@ -56,7 +61,8 @@ def write_volume(volume: Volume, path: Path, *, overwrite: bool = False) -> Path
     image.SetSpacing((scales * volume.spacing_mm[::-1]).tolist())
     image.SetDirection((to_patient[:3, :3] / scales).ravel().tolist())
     image.SetOrigin((to_patient[:3] @ [*volume.grid.first_voxel_mm[::-1], 1]).tolist())
-    write_image(_unsheared(image), path, overwrite=overwrite)
+    with atomic_path(path, overwrite=overwrite) as scratch:
+        save_image(_unsheared(image), scratch)
     return path
 
 
@@ -84,8 +90,7 @@ def _without_padding(image: "sitk.Image", path: Path) -> "sitk.Image":
     import SimpleITK as sitk
 
     hu = sitk.GetArrayViewFromImage(image)
-    if bad := hu.size - np.count_nonzero(np.isfinite(hu)):
-        raise MarpipeError(f"{path} holds {bad} NaN or infinite value(s). Replace them with finite ones first.")
+    require_finite(hu, path)
     lowest = float(hu.min())
     edges = (np.moveaxis(hu, axis, 0)[:, i, j] for axis in range(3) for i in (0, -1) for j in (0, -1))
     if lowest < _PADDING_BELOW_HU and any(len(edge) > 1 and (edge == lowest).all() for edge in edges):
@@ -98,7 +103,7 @@ def _unsheared(image: "sitk.Image") -> "sitk.Image":
     import SimpleITK as sitk
 
     direction, spacing = _direction(image), np.array(image.GetSpacing())
-    if np.allclose(direction.T @ direction, np.eye(3), atol=1e-3):
+    if not is_sheared(direction):
         return image
     axes, shear = np.linalg.qr(direction * spacing)
     axes, shear = axes * np.sign(shear.diagonal()), shear * np.sign(shear.diagonal())[:, None]

@@ -12,9 +12,13 @@ from marpipe.core.stage import Seed, stage
 from marpipe.io.volumes import read_volume
 from marpipe.simulate.limb_joint import find_joint_slice
 from marpipe.simulate.limb_masks import SKIN_HU, limb_masks
-from marpipe.simulate.pose import covering_grid, resample
+from marpipe.simulate.phantom import knee_phantom
+from marpipe.simulate.pose import covering_grid, resample, z_span_mm
 
 Leg = Literal["largest", "left", "right"]
+
+_FADE_MM = 12
+_FADE_BLUR_MM = 3
 
 
 @stage
@@ -28,7 +32,7 @@ def prepare_limb(
 ) -> Volume:
     """Isolate one leg of a CT, drop the table, put the knee joint at the isocentre, and resample.
 
-    Past the CT's cut ends its last slices continue, and `real_z_mm` says which span is real.
+    Past the CT's cut ends its last slices continue with their detail fading, and `real_z_mm` says which span is real.
 
     spacing_mm: the new voxel size.
     joint_slice: the slice to centre, counted from 0 at the foot end. By default the knee joint is found, and a limb
@@ -40,27 +44,25 @@ def prepare_limb(
         raise MarpipeError(f"joint_slice is {joint_slice}, but the CT's slices are 0 to {volume.shape[0] - 1}.")
     limb = _choose(split_limbs(volume), leg)
     z, y, x = limb.grid.axes_mm()
-    if joint_slice is not None:
-        joint_mm = volume.grid.axes_mm()[0][joint_slice]
-    else:
-        found = find_joint_slice(limb)
-        joint_mm = limb.grid.center_mm[0] if found is None else z[found]
+    joint = find_joint_slice(limb) if joint_slice is None else joint_slice
+    occupied = limb.numpy().max(axis=(1, 2)) > SKIN_HU
+    if joint is not None and not occupied[joint]:
+        raise MarpipeError(f"The limb does not reach slice {joint}. Choose another joint_slice, or leave it out.")
+    joint_mm = z[occupied][[0, -1]].mean() if joint is None else z[joint]
 
     kept = limb.numpy()[np.abs(z - joint_mm) <= length_mm / 2 + limb.spacing_mm[0]]
     tissue = (kept > SKIN_HU).sum(axis=0)
-    if not tissue.any():
-        raise MarpipeError(f"The limb does not reach slice {joint_slice}. Choose another joint_slice, or leave it out.")
     middle_y, middle_x = np.average(y, weights=tissue.sum(axis=1)), np.average(x, weights=tissue.sum(axis=0))
     rows, columns = np.nonzero((kept > AIR_HU).any(axis=0))
     margin_mm = 2 * max(*limb.spacing_mm[1:], spacing_mm)  # the reach of the cubic kernel
     depth_mm, width_mm = (2 * (np.abs(at).max() + margin_mm) for at in (y[rows] - middle_y, x[columns] - middle_x))
     affine = np.eye(4)
     affine[:3, 3] = -middle_x, -middle_y, -joint_mm
-    return resample(limb, covering_grid((length_mm, depth_mm, width_mm), spacing_mm), affine)
+    return resample(_faded_out(limb), covering_grid((length_mm, depth_mm, width_mm), spacing_mm), affine)
 
 
 def split_limbs(volume: Volume) -> list[Volume]:
-    """Each substantial limb alone in air, largest first: cropped, but in its own voxels and its own place."""
+    """Each substantial limb alone in air, largest first: cropped in the plane, in its own voxels and place."""
     from scipy import ndimage
 
     hu = volume.numpy()
@@ -71,7 +73,8 @@ def split_limbs(volume: Volume) -> list[Volume]:
         )
     limbs = []
     for mask in limb_masks(hu, volume.spacing_mm):
-        (box,) = ndimage.find_objects(mask.view(np.uint8))
+        (outline,) = ndimage.find_objects(mask.any(axis=0).view(np.uint8))
+        box = (slice(None), *outline)  # every slice stays, so that only the CT's own ends are ever extended
         center_mm = [axis[span].mean() for axis, span in zip(volume.grid.axes_mm(), box, strict=True)]
         alone = np.where(mask[box], np.maximum(hu[box], AIR_HU), AIR_HU)
         limbs.append(
@@ -85,6 +88,28 @@ def split_limbs(volume: Volume) -> list[Volume]:
             "Check that its values are Hounsfield units and its spacing is in mm."
         )
     return limbs
+
+
+def _faded_out(limb: Volume) -> Volume:
+    """The limb with slices added at both ends, over which its detail fades: continued, it would draw stripes."""
+    from scipy import ndimage
+
+    step_mm, *pixel_mm = limb.spacing_mm
+    count = int(np.ceil(_FADE_MM / step_mm))
+    fade = np.sin(np.linspace(0, np.pi / 2, count + 1, dtype=np.float32)[1:, None, None]) ** 2
+    hu, sigma = limb.numpy(), np.divide(_FADE_BLUR_MM, pixel_mm)
+    ends = []
+    for last in hu[0], hu[-1]:
+        under_skin = ndimage.binary_erosion(last > SKIN_HU)  # the outline stays sharp
+        weight = ndimage.gaussian_filter(under_skin.astype(np.float32), sigma).clip(min=1e-6)
+        ends.append(last + fade * under_skin * (ndimage.gaussian_filter(last * under_skin, sigma) / weight - last))
+    return Volume(
+        np.concatenate([ends[0][::-1], hu, ends[1]]),
+        limb.spacing_mm,
+        center_mm=limb.grid.center_mm,
+        to_patient=limb.to_patient,
+        real_z_mm=limb.real_z_mm or z_span_mm(limb.grid),
+    )
 
 
 def _choose(limbs: list[Volume], leg: Leg) -> Volume:
@@ -114,7 +139,5 @@ def load_knee(
     leg: which leg of the CT.
     """
     if ct is None:
-        from marpipe.simulate.phantom import knee_phantom
-
         return knee_phantom(seed=seed, spacing_mm=spacing_mm)
     return prepare_limb(read_volume(ct), spacing_mm=spacing_mm, joint_slice=joint_slice, leg=leg)

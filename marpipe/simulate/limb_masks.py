@@ -10,6 +10,7 @@ _WORKING_MM = 2.0  # the pixel size at which shapes are judged
 _THINNEST_MM = 6.0  # half the thickness below which a thing is table, blanket or cable
 _SOFT_EDGE_MM = 2.0  # how far outside the skin the scanner's blur reaches
 _WAIST = 0.85  # two limbs are two where the contact between them is at most this part of the thinner one
+_STEADY_MM = 12.0  # the length over which the cut between two limbs is smoothed
 _SLIVER = 0.5  # a limb with less than this part of the largest one's volume is a sliver
 
 
@@ -22,7 +23,7 @@ def limb_masks(hu: np.ndarray, spacing_mm: Triple) -> list[np.ndarray]:
     depth = np.stack([_depth_mm(plane > SKIN_HU, pixel_mm) for plane in hu[:, ::stride_y, ::stride_x]])
     if not depth.any():
         return []
-    labels = _label_limbs(depth, pixel_mm)
+    labels = _steadied(_label_limbs(depth, pixel_mm), spacing_mm[0])
     sizes = np.bincount(labels.ravel())[1:]
     masks = []
     for label in 1 + np.argsort(-sizes)[: np.count_nonzero(sizes >= _SLIVER * sizes.max())]:
@@ -70,6 +71,15 @@ def _label_limbs(depth: np.ndarray, pixel_mm: tuple[float, float]) -> np.ndarray
         if (labelled != seeds)[peaks & (plane > 0)].any():  # no waist here, as at the groin
             labelled[:] = territory * (plane > 0)
     return labels
+
+
+def _steadied(labels: np.ndarray, step_mm: float) -> np.ndarray:
+    """Each voxel given to the limb that holds most of its neighbours along z, so that the cut does not jitter."""
+    from scipy import ndimage
+
+    sigma = (_STEADY_MM / step_mm, 1, 1)
+    votes = [ndimage.gaussian_filter((labels == k).astype(np.float32), sigma) for k in range(1, labels.max() + 1)]
+    return (1 + np.argmax(votes, axis=0)) * (labels > 0)
 
 
 def _refined(

@@ -47,7 +47,7 @@ def pose_volume(
         return resample(volume, Grid(shape, spacing_mm), affine)
     length_mm = volume.grid.size_mm[0]
     # The limb's sides are followed past its ends, to where they leave the new grid.
-    ends = _outline(volume, _z_span(volume.grid)) @ affine[:3].T
+    ends = _outline(volume, z_span_mm(volume.grid)) @ affine[:3].T
     side = ends[1, 0] - ends[0, 0]
     if abs(side[2]) > np.linalg.norm(side) / 2:
         ends = np.stack([ends[0] + (z - ends[0, :, 2:]) / side[2] * side for z in (-length_mm / 2, length_mm / 2)])
@@ -117,13 +117,14 @@ def _oblique(density: torch.Tensor, linear: np.ndarray, offset: np.ndarray, shap
 
 
 def _real_span(volume: Volume, grid: Grid, affine: np.ndarray) -> tuple[float, float]:
-    heights = _outline(volume, volume.real_z_mm or _z_span(volume.grid)) @ affine[2]
+    heights = _outline(volume, volume.real_z_mm or z_span_mm(volume.grid)) @ affine[2]
     lower, upper = sorted(heights, key=np.mean)
-    low, high = np.clip([lower.max(), upper.min()], *_z_span(grid))
+    low, high = np.clip([lower.max(), upper.min()], *z_span_mm(grid))
     return float(low), float(max(low, high))
 
 
-def _z_span(grid: Grid) -> tuple[float, float]:
+def z_span_mm(grid: Grid) -> tuple[float, float]:
+    """The heights of a grid's lower and upper face."""
     return grid.center_mm[0] - grid.size_mm[0] / 2, grid.center_mm[0] + grid.size_mm[0] / 2
 
 
