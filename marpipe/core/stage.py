@@ -55,7 +55,7 @@ def _adapters(function: Callable[..., Any]) -> dict[str, TypeAdapter[Any]]:
     hints = get_type_hints(function, include_extras=True)
     config = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
     # Pydantic refuses a config for a bare dataclass, but takes it for a tuple that holds one.
-    return {
-        name: TypeAdapter(GenericAlias(tuple, hints.get(name, Any)), config=config)
-        for name in inspect.signature(function).parameters
+    held: dict[str, Any] = {
+        name: GenericAlias(tuple, hints.get(name, Any)) for name in inspect.signature(function).parameters
     }
+    return {name: TypeAdapter(annotation, config=config) for name, annotation in held.items()}

@@ -1,4 +1,4 @@
-"""Scanner definitions in YAML."""
+"""Scanner definitions: read from YAML, and thinned for quick runs."""
 
 from pathlib import Path
 
@@ -44,3 +44,19 @@ def read_geometry(source: str | Path) -> Geometry:
         return Geometry.from_vectors(**arguments) if per_view else Geometry.circular(**arguments)
     except MarpipeError as error:
         raise MarpipeError(f"{document.path}: {error}") from None
+
+
+@stage
+def thin_geometry(geometry: Geometry, *, every_view: PositiveInt = 1, bin_pixels: PositiveInt = 1) -> Geometry:
+    """The same scanner with fewer views or larger pixels.
+
+    `every_view` keeps one view in so many, from the first. `bin_pixels` joins that many pixels along each side into
+    one; those left over are dropped evenly from both edges.
+    """
+    if bin_pixels > min(geometry.rows, geometry.columns):
+        raise MarpipeError(f"bin_pixels ({bin_pixels}) is more than the detector of {geometry} has. Lower it.")
+    rows, columns = (
+        range(count % bin_pixels // 2, count - bin_pixels + 1, bin_pixels)
+        for count in (geometry.rows, geometry.columns)
+    )
+    return geometry.select(slice(None, None, every_view)).window(rows, columns)

@@ -38,25 +38,25 @@ _PLAIN = "?"  # YAML's tag for a scalar that is neither quoted nor tagged
 
 
 class _Loader(yaml.BaseLoader):
-    def resolve(self, kind: type, value: str, implicit: Any) -> str:
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
         return _PLAIN if kind is yaml.ScalarNode and implicit[0] else super().resolve(kind, value, implicit)
 
 
 @dataclass
 class Document:
-    """A file's data, the line of each key, and the problems found in it so far."""
+    """A file's data, the line of each key, the problems found so far, and the names that `--set` put into it."""
 
     path: Path
     data: Any = None
     lines: dict[Keys, int] = field(default_factory=dict)
     problems: set[tuple[int, str]] = field(default_factory=set)
-    overridden: set[Keys] = field(default_factory=set)
+    overridden: dict[Keys, str] = field(default_factory=dict)
 
     def report(self, keys: Keys, message: str) -> None:
         """Note a problem with the value under these keys, or with the nearest one above it that was written."""
         prefixes = [keys[:length] for length in range(len(keys), -1, -1)]
-        if override := next((prefix for prefix in prefixes if prefix in self.overridden), None):
-            self.problems.add((0, f"--set {'.'.join(map(str, override))}: {message}"))
+        if override := next((self.overridden[prefix] for prefix in prefixes if prefix in self.overridden), None):
+            self.problems.add((0, f"--set {override}: {message}"))
         else:
             self._report_line(next((self.lines[prefix] for prefix in prefixes if prefix in self.lines), 1), message)
 

@@ -18,11 +18,12 @@ def read_model(path: Path, model: type[Model], overrides: Mapping[str, Any] | No
     document = read_yaml(path)
     for name, value in (overrides or {}).items():
         *parents, last = name.split(".")
-        document.overridden.add((*parents, last))
+        document.overridden[*parents, last] = name
         mapping = document.data
-        for parent in parents:
+        for depth, parent in enumerate(parents, 1):
             if not isinstance(mapping.get(parent), dict):
                 mapping[parent] = {}
+                document.overridden[tuple(parents[:depth])] = name
             mapping = mapping[parent]
         mapping[last] = value
     return validate(document, model)

@@ -1,0 +1,5 @@
+"""`python -m marpipe` is the command line."""
+
+from marpipe.cli import main
+
+main()

@@ -1,0 +1,85 @@
+"""A step's arguments, checked against its stage's signature and converted to the types that it declares."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from types import NoneType
+from typing import Any, get_type_hints
+
+from marpipe.core.errors import MarpipeError, suggest
+from marpipe.core.results import Outcome
+from marpipe.core.stage import check_argument
+from marpipe.pipeline.annotations import accepts, field_types, mentioned, type_name, types_of
+from marpipe.pipeline.entries import Entry
+from marpipe.pipeline.graph import InRunFolder, Reference, Step, leaves
+
+
+def bind(function: Callable[..., Any], step: Entry, given: dict[str, Entry], *, find_inputs: bool) -> Step:
+    """The call that a step stands for, defaults included. With `find_inputs`, files that it reads must exist."""
+    stage, declared, hints = function.__name__, inspect.signature(function).parameters, get_type_hints(function)
+    for name in given.keys() - declared.keys():
+        step.value[name].report(f"{stage} has no setting '{name}'. {suggest(name, declared)}")
+    writes = "overwrite" in declared or mentioned(hints.get("return", Any)) <= {Path, NoneType}
+    arguments = {}
+    for name, parameter in declared.items():
+        if name in given:
+            try:
+                arguments[name] = _converted(function, name, hints.get(name, Any), given[name])
+                if find_inputs and not writes:
+                    _require_files(arguments[name])
+            except MarpipeError as error:
+                # A wrong value is mended where it was written, and a wrong reference where it is used.
+                (step.value[name] if _is_deferred(given[name].plain()) else given[name]).report(str(error))
+        elif parameter.default is not parameter.empty:
+            arguments[name] = check_argument(function, name, parameter.default)
+        else:
+            step.report(f"{stage} needs '{name}' ({type_name(hints.get(name, Any))}). Add it to the step.")
+    bound = Step(stage, arguments, step.place)
+    # The run's folder was claimed as a whole, so a step may replace what it wrote there before.
+    if "overwrite" in declared and "overwrite" not in given and bound.uses_run_folder:
+        return replace(bound, arguments=arguments | {"overwrite": True})
+    return bound
+
+
+def _converted(function: Callable[..., Any], name: str, annotation: Any, entry: Entry) -> Any:
+    value = _as_declared(entry, mentioned(annotation))
+    if not _is_deferred(value):
+        return check_argument(function, name, value)
+    for given in types_of(value):
+        if not accepts(annotation, given):
+            fitting = [field for field, hint in field_types(given).items() if accepts(annotation, hint)]
+            remedy = f"Add .{' or .'.join(fitting)} to the reference." if fitting else "Refer to another step."
+            raise MarpipeError(
+                f"{function.__name__}: '{name}' takes {type_name(annotation)}, but gets {type_name(given)}. {remedy}"
+            )
+    return value
+
+
+def _as_declared(entry: Entry, types: set[Any]) -> Any:
+    """Plain data, with numbers as text where only text will do, and paths relative to where they were written."""
+    value = entry.value
+    if isinstance(value, list):
+        return [_as_declared(item, types) for item in value]
+    if isinstance(value, dict):
+        return {key: _as_declared(item, types) for key, item in value.items()}
+    if isinstance(value, bool) and types & {int, float} and bool not in types:
+        return str(value).lower()  # pydantic would take true for 1
+    if isinstance(value, int | float) and types & {str, Path} and not types & {int, float, bool}:
+        value = str(value)
+    if isinstance(value, str | Path) and Path in types:
+        path = (entry.document.path.parent / Path(value).expanduser()).absolute()
+        # Where text is allowed too, it may be a name and not a file.
+        return path if str not in types or path.is_file() else value
+    return value
+
+
+def _is_deferred(value: Any) -> bool:
+    outcomes = isinstance(value, list) and any(isinstance(item, Outcome) for item in value)
+    return outcomes or any(isinstance(leaf, Reference | InRunFolder) for leaf in leaves(value))
+
+
+def _require_files(value: Any) -> None:
+    for leaf in leaves(value):
+        if isinstance(leaf, Path) and not leaf.exists():
+            raise MarpipeError(f"{leaf} does not exist. Check the path.")

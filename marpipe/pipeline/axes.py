@@ -1,0 +1,71 @@
+"""Cases, variants and sweeps, each spelled out as a list of named edits."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import PurePath
+
+from marpipe.core.errors import MarpipeError, suggest
+from marpipe.pipeline.edits import Definitions
+from marpipe.pipeline.entries import Entry
+from marpipe.pipeline.source import Source
+
+_UNSAFE_IN_A_FOLDER_NAME = re.compile(r'[\x00-\x1f<>:"/\\|?*]|^\.+$|^$')
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One point on an axis: a case, a variant, or one value of a parameter."""
+
+    name: str
+    edit: Definitions
+
+
+def case_choices(source: Source) -> list[tuple[Choice, ...]]:
+    """Every combination of one choice from each table of `cases`."""
+    axes = []
+    for table in source.cases:
+        listed = {name: entry for name, entry in table.items() if isinstance(entry.value, list)}
+        axes.append(_named({name: entry for name, entry in table.items() if name not in listed}))
+        axes += [_values(name, entry, source.parameters) for name, entry in listed.items()]
+    return list(product(*filter(None, axes)))
+
+
+def variant_choices(source: Source, only: Sequence[str] | None) -> list[tuple[Choice, ...]]:
+    """Each variant, or each of those asked for, in the file's order."""
+    for name in only or ():
+        if name not in source.variants:
+            raise MarpipeError(f"The pipeline has no variant '{name}'. {suggest(name, source.variants)}")
+    return [(choice,) for choice in _named(source.variants) if not only or choice.name in only] or [()]
+
+
+def sweep_choices(source: Source) -> list[tuple[Choice, ...]]:
+    """Every combination of one value of each swept parameter."""
+    return list(product(*filter(None, (_values(*swept, source.parameters) for swept in source.sweep.items()))))
+
+
+def _named(table: Definitions) -> list[Choice]:
+    for name, entry in table.items():
+        if _UNSAFE_IN_A_FOLDER_NAME.search(name):
+            entry.report(f"'{name}' also names a folder, so it cannot hold any of / \\ : * ? \" < > |. Rename it.")
+    return [Choice(name, entry.mapping("parameter: value")) for name, entry in table.items()]
+
+
+def _values(name: str, entry: Entry, parameters: Collection[str]) -> list[Choice]:
+    if name not in parameters:
+        entry.report(f"A list of values needs a parameter, and '{name}' is not one. {suggest(name, parameters)}")
+        return []
+    values = entry.value if isinstance(entry.value, list) else [entry]
+    choices = [Choice(f"{name}={_label(value)}", {name: value}) for value in values]
+    if not choices:
+        entry.report(f"The list for '{name}' is empty. Give at least one value.")
+    if len({choice.name for choice in choices}) < len(choices):
+        entry.report(f"Two values of '{name}' would get the same name. Drop one, or write them as named cases.")
+    return choices
+
+
+def _label(entry: Entry) -> str:
+    if isinstance(entry.value, list):
+        return "x".join(map(_label, entry.value))
+    return _UNSAFE_IN_A_FOLDER_NAME.sub("_", PurePath("null" if entry.value is None else str(entry.plain())).name)

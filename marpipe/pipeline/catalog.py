@@ -1,0 +1,24 @@
+"""The stages that a pipeline may name."""
+
+from collections.abc import Callable
+from typing import Any
+
+import marpipe
+from marpipe.core.errors import MarpipeError, suggest
+from marpipe.core.stage import STAGES
+
+
+def find_stage(name: str) -> Callable[..., Any]:
+    """The stage of this name. Only its own module is imported."""
+    if name not in STAGES and name in dir(marpipe):
+        getattr(marpipe, name)
+    if name not in STAGES:
+        raise MarpipeError(f"Unknown stage '{name}'. {suggest(name, all_stages())}")
+    return STAGES[name]
+
+
+def all_stages() -> dict[str, Callable[..., Any]]:
+    """Every stage that marpipe exports or that the running program has defined, by name."""
+    for name in dir(marpipe):
+        getattr(marpipe, name)
+    return dict(sorted(STAGES.items()))

@@ -1,0 +1,109 @@
+"""A checked pipeline as plain data: steps, the references between them, and the branches that use them."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from marpipe.core.results import Outcome, RunInfo
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The result of the step with this key, or a field of it."""
+
+    key: str
+    fields: tuple[str, ...] = ()
+    annotation: Any = field(default=Any, compare=False)
+
+
+@dataclass(frozen=True)
+class InRunFolder:
+    """A path below the run's folder, which is chosen after the pipeline is checked."""
+
+    path: Path
+
+
+RUN = Reference("run", annotation=RunInfo)
+
+
+@dataclass(frozen=True)
+class Step:
+    """One call of a stage. Steps with the same key are the same call, and are computed once."""
+
+    stage: str
+    arguments: dict[str, Any]
+    place: str
+
+    @property
+    def key(self) -> str:
+        return f"{self.stage}-{hashlib.sha256(json.dumps(as_json(self.arguments)).encode()).hexdigest()[:16]}"
+
+    @property
+    def references(self) -> list[Reference]:
+        return [leaf for leaf in leaves(self.arguments) if isinstance(leaf, Reference)]
+
+    @property
+    def uses_run_folder(self) -> bool:
+        in_folder = any(isinstance(leaf, InRunFolder) for leaf in leaves(self.arguments))
+        return in_folder or any(reference.key == RUN.key for reference in self.references)
+
+
+@dataclass(frozen=True)
+class Branch:
+    """One case in one variant. `steps` gives each step's key by its name, each after those that it needs."""
+
+    case: str
+    variant: str
+    parameters: dict[str, Any]
+    steps: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that a run will do. `steps` are by key, and `summary` gives keys by name."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    steps: dict[str, Step]
+    branches: list[Branch]
+    summary: dict[str, str]
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """Whatever lists, dicts and outcomes hold, at any depth."""
+    if isinstance(value, Outcome):
+        yield from leaves(value.value)
+    elif isinstance(value, dict) or type(value) in (list, tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    """The same lists, dicts and outcomes, with the function applied to what they hold."""
+    if isinstance(value, Outcome):
+        return replace(value, value=map_leaves(function, value.value))
+    if isinstance(value, dict):
+        return {key: map_leaves(function, item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map_leaves(function, item) for item in value)
+    return function(value)
+
+
+def as_json(value: Any) -> Any:
+    """Arguments as JSON data. An object handed in from Python is known by its identity alone."""
+    spelled = map_leaves(_spelled, value)
+    return to_jsonable_python(spelled, inf_nan_mode="strings", fallback=object.__repr__)
+
+
+def _spelled(leaf: Any) -> Any:
+    if isinstance(leaf, Reference):
+        return {"result": ".".join((leaf.key, *leaf.fields))}
+    return {"out": leaf.path.as_posix()} if isinstance(leaf, InRunFolder) else leaf
