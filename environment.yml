@@ -1,0 +1,27 @@
+# marpipe with ASTRA. From the checkout: conda env create --file environment.yml
+name: marpipe
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11,<3.13
+  - astra-toolbox>=2.4
+  - jinja2
+  - lazy-loader
+  - matplotlib-base
+  - numba
+  - numpy
+  - pydantic>=2.12
+  - pytorch>=2.6
+  - pyyaml
+  - rich
+  - safetensors
+  - scikit-image
+  - scipy
+  - simpleitk
+  - trimesh
+  - typer
+  - xraydb
+  - pip
+  - pip:
+      - --editable .
