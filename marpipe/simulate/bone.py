@@ -1,5 +1,7 @@
 """Where the bone is, on a coarse copy of the volume that is cheap to probe."""
 
+from functools import cached_property
+
 import numpy as np
 from torch.nn.functional import avg_pool3d
 
@@ -11,9 +13,16 @@ BONE_HU = 150
 _BODY_HU = -500
 _VOXEL_MM = 2.0
 _REACH_MM = 150  # along z from the isocentre
+_FLARE = 1.45  # how much wider than a shaft a joint is, at least
+_JOINT_MM = 6
 _POINTS = 3000
 _MIN_BONE_MM3 = 500
-_MARROW_MM = 30  # the widest gap that still counts as the inside of one bone
+_SECTION_MM = 30  # the radius that takes in a bone's whole cross-section
+_MARROW_MM = 45  # the widest gap that still counts as the inside of one bone
+
+
+class NoBoneError(MarpipeError):
+    """The volume has no bone that can hold the implants asked for."""
 
 
 class Bone:
@@ -30,23 +39,29 @@ class Bone:
         reach_mm = max(_REACH_MM, within_mm)
         self.low_mm, self.high_mm = np.clip(real_span_mm(volume), -reach_mm, reach_mm)
 
-        voxels = np.unravel_index(np.flatnonzero(self._hu > BONE_HU), self._hu.shape)
-        points = (self._first_mm + np.stack(voxels, axis=1) * self._spacing_mm)[:, ::-1]
-        points = points[(self.low_mm < points[:, 2]) & (points[:, 2] < self.high_mm)]
-        near = points[np.abs(points[:, 2]) < within_mm]
+        z, y, x = (
+            first + step * np.arange(count)
+            for first, step, count in zip(self._first_mm, self._spacing_mm, self._hu.shape, strict=True)
+        )
+        is_bone = (self._hu > BONE_HU) & ((self.low_mm < z) & (z < self.high_mm))[:, None, None]
+        slices, rows, columns = np.unravel_index(np.flatnonzero(is_bone), is_bone.shape)
+        points = np.column_stack([x[columns], y[rows], z[slices]])
+        near = points[slice(*points[:, 2].searchsorted([-within_mm, within_mm]))]
         if len(near) * self._spacing_mm.prod() < _MIN_BONE_MM3:
-            raise MarpipeError(
+            raise NoBoneError(
                 f"There is no bone (above {BONE_HU} HU) to hold implants in the volume's real slices within "
                 f"{within_mm:g} mm of the isocentre. Check that the volume is in Hounsfield units, centre it on a "
                 "bone with prepare_limb, or raise within_mm."
             )
-        self.points, self._anchors = rng.choice(points, _POINTS), rng.choice(near, _POINTS)
+        self.points = points[np.sort(rng.integers(len(points), size=_POINTS))]  # in order of z
+        self._z_mm, self._xy_mm = self.points[:, 2].copy(), self.points[:, 0] + 1j * self.points[:, 1]
+        self._anchors = rng.choice(near, _POINTS)
         squared_mm = (self._anchors**2).sum(axis=1)
         self._cumulative_odds = np.exp((squared_mm.min() - squared_mm) / within_mm**2).cumsum()
 
     def hu_at(self, points_mm: np.ndarray) -> np.ndarray:
         indices = (points_mm[..., ::-1] - self._first_mm) / self._spacing_mm
-        return self._interpolate(self._hu, np.moveaxis(indices, -1, 0), order=1, cval=-1000.0)
+        return self._interpolate(self._hu, indices.T, order=1, cval=-1000.0).T
 
     def anchor(self) -> np.ndarray:
         """A random point of bone, the likelier the nearer it is to the isocentre."""
@@ -54,12 +69,12 @@ class Bone:
 
     def middle(self, point_mm: np.ndarray) -> np.ndarray:
         """The middle of the bone's cross-section near a point, at the same z."""
-        slab = self.points[np.abs(self.points[:, 2] - point_mm[2]) < 8, :2]
-        middle = point_mm[:2]
+        x, y, z = point_mm
+        slab, middle = self._section(z), complex(x, y)
         for _ in range(2):
-            if len(near := slab[((slab - middle) ** 2).sum(axis=1) < _MARROW_MM**2]):
-                middle = near.mean(axis=0)
-        return np.append(middle, point_mm[2])
+            if len(near := slab[abs(slab - middle) < _SECTION_MM]):
+                middle = near.sum() / len(near)
+        return np.array([middle.real, middle.imag, z])
 
     def depth_mm(self, starts_mm: np.ndarray, direction: np.ndarray, reach_mm: int = 70) -> np.ndarray:
         """How far each ray goes until it leaves the bone for good, or NaN where it meets none."""
@@ -70,6 +85,27 @@ class Bone:
         left = np.logical_or.accumulate((hu < _BODY_HU) | (steps - last_bone > _MARROW_MM), axis=-1)
         depth = np.where(is_bone & ~left, steps + 0.5, 0).max(axis=-1)
         return np.where(depth > 0, depth, np.nan)
+
+    @cached_property
+    def has_joint(self) -> bool:
+        """Whether the bone flares at the isocentre as it does at a joint."""
+        sections = [self._section(z_mm) for z_mm in (0, *np.clip([-70, 70], self.low_mm + 8, self.high_mm - 8))]
+        middle, *ends = (section.std() if len(section) else np.inf for section in sections)
+        return _FLARE * min(ends) < middle < np.inf
+
+    def run_mm(self, shortest_mm: float) -> tuple[float, float]:
+        """The z of the start and the end of a random stretch of bone. Where it can, it leads away from the joint."""
+        low_mm, high_mm = self.low_mm + 4, self.high_mm - 4
+        halves = [
+            (side * _JOINT_MM, end)
+            for side, end in ((1, high_mm), (-1, low_mm))
+            if side * end >= shortest_mm + _JOINT_MM
+        ]
+        runs = halves if halves and self.has_joint else [(low_mm, high_mm), (high_mm, low_mm)]
+        return runs[self.rng.integers(len(runs))]
+
+    def _section(self, z_mm: float) -> np.ndarray:
+        return self._xy_mm[slice(*self._z_mm.searchsorted((z_mm - 8, z_mm + 8)))]
 
     def holds(self, points_mm: np.ndarray) -> bool:
         """Whether all the points lie within the real slices."""

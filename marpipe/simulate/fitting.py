@@ -1,18 +1,21 @@
 """One random try at fitting each kind of implant to a bone. A try that finds no footing gives None."""
 
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from marpipe.simulate.bone import Bone
-from marpipe.simulate.implants import move
+from marpipe.simulate.implants import CROSS_PRODUCT, move
 from marpipe.simulate.shapes import Bead, Nail, Plate, Screw, Shape, Wire
 
 # Stock sizes, so that a shape's voxels are made once and reused.
 WIRE_DIAMETERS_MM = (1.0, 1.25, 1.6, 2.0, 2.5)
 SCREW_DIAMETERS_MM = (3.5, 4.5, 6.5)
 BEAD_DIAMETERS_MM = (1.0, 1.5, 2.0, 3.0, 5.0)
+_stock_wire, _stock_screw = cache(Wire), cache(Screw)
+
 _PLATE_CLEARANCE_MM = 0.5
 
 
@@ -30,7 +33,7 @@ def frame(origin_mm: np.ndarray, z_axis: np.ndarray, towards_y: np.ndarray) -> n
     y = towards_y - z * (towards_y @ z)
     y /= np.linalg.norm(y)
     pose = np.eye(4)
-    pose[:3] = np.array([y[[1, 2, 0]] * z[[2, 0, 1]] - y[[2, 0, 1]] * z[[1, 2, 0]], y, z, origin_mm]).T
+    pose[:3] = np.array([y @ CROSS_PRODUCT @ z, y, z, origin_mm]).T
     return pose
 
 
@@ -44,12 +47,14 @@ def fit_bead(bone: Bone) -> Fit:
 def fit_wire(bone: Bone) -> Fit | None:
     """A wire that just pierces the far cortex, with its tail left standing out."""
     point, outward = _crossing(bone, max_tilt_deg=50)
+    if not bone.low_mm < point[2] + 100 * outward[2] < bone.high_mm:  # its tail would leave the real slices
+        outward = -outward
     if np.isnan(span := _span_mm(bone, point, outward)).any():
         return None
     tip_mm = span[0] - bone.rng.uniform(0, 8)
-    length_mm = 20 * np.ceil((span[1] - tip_mm + bone.rng.uniform(25, 80)) / 20)
+    length_mm = 20 * np.ceil((span[1] - tip_mm + bone.rng.uniform(40, 90)) / 20)
     pose = frame(point + (tip_mm + length_mm / 2) * outward, outward, bone.rng.normal(size=3))
-    return Fit(Wire(bone.rng.choice(WIRE_DIAMETERS_MM), length_mm), pose)
+    return Fit(_stock_wire(bone.rng.choice(WIRE_DIAMETERS_MM), length_mm), pose)
 
 
 def fit_screw(bone: Bone) -> Fit | None:
@@ -58,24 +63,27 @@ def fit_screw(bone: Bone) -> Fit | None:
     far_mm, near_mm = _span_mm(bone, point, outward)
     if not near_mm - far_mm > 8:
         return None
-    diameter_mm = bone.rng.choice(SCREW_DIAMETERS_MM[: 1 + int((near_mm - far_mm) / 20)])
+    diameter_mm = bone.rng.choice(SCREW_DIAMETERS_MM[int(near_mm - far_mm > 45) : 1 + int((near_mm - far_mm) / 16)])
     return _screw(bone, point + (near_mm + 3) * outward, outward, diameter_mm, near_mm + 3 - far_mm)
 
 
 def fit_plate(bone: Bone) -> Fit | None:
     """A plate along the bone, bent and twisted to its surface."""
-    rng, anchor = bone.rng, bone.anchor()
-    length_mm = min(rng.uniform(70, 150), 0.8 * (bone.high_mm - bone.low_mm))
-    anchor = np.append(anchor[:2], np.clip(anchor[2], bone.low_mm + 0.6 * length_mm, bone.high_mm - 0.6 * length_mm))
-    center = bone.middle(anchor)
-    lower, upper = (bone.middle(center + np.array([0, 0, side * length_mm / 3])) for side in (-1, 1))
-    pose = frame((lower + center + upper) / 3, upper - lower, _direction(rng, max_tilt_deg=0))
-    flat = Plate(length_mm, rng.uniform(11, 19), rng.uniform(2.5, 5), rng.choice(SCREW_DIAMETERS_MM[:2]) + 0.6)
-
-    x, z = (
-        a.ravel()
-        for a in np.meshgrid(np.linspace(-0.4, 0.4, 3) * flat.width_mm, np.linspace(-0.48, 0.48, 13) * length_mm)
+    rng, (start_mm, end_mm) = bone.rng, bone.run_mm(60)
+    length_mm, side = min(rng.uniform(90, 160), 0.95 * abs(end_mm - start_mm)), np.sign(end_mm - start_mm)
+    anchor = bone.anchor()
+    z_mm = np.clip(
+        0 if bone.has_joint else anchor[2], *sorted([start_mm + side * length_mm / 2, end_mm - side * length_mm / 2])
     )
+    center = bone.middle(np.append(anchor[:2], z_mm))
+    head, tail = (bone.middle(center + np.array([0, 0, way * length_mm / 3])) for way in (-side, side))
+    pose = frame((head + center + tail) / 3, head - tail, _direction(rng, max_tilt_deg=0))
+    width_mm, hole_mm = rng.uniform(13, 20), rng.choice(SCREW_DIAMETERS_MM[:2]) + 0.6
+    flare_mm = rng.uniform(14, 22) if bone.has_joint or rng.random() < 0.3 else 0
+    flat = Plate(length_mm, width_mm, rng.uniform(3, 5.5), hole_mm, flare_mm)
+
+    z = np.linspace(-0.48, 0.48, 13).repeat(3) * length_mm
+    x = np.tile([-0.8, 0, 0.8], 13) * flat.half_width_mm(z)
     heights = bone.depth_mm(move(np.stack([x, 0 * x, z], axis=1), pose), pose[:3, 1], reach_mm=55)
     if length_mm < 30 or (on_bone := np.isfinite(heights)).mean() < 0.7:
         return None
@@ -91,8 +99,8 @@ def fit_plate(bone: Bone) -> Fit | None:
 
 def fit_plate_screw(bone: Bone, plate: Plate, pose: np.ndarray) -> Fit | None:
     """A screw through one of a plate's holes, to the far cortex."""
-    z_mm = bone.rng.choice(plate.holes_z_mm)
-    head = move(np.array([0, plate.underside_mm(0, z_mm) + plate.thickness_mm + 1.5, z_mm]), pose)
+    x_mm, z_mm = bone.rng.choice(plate.holes_mm)
+    head = move(np.array([x_mm, plate.underside_mm(x_mm, z_mm) + plate.thickness_mm + 1.5, z_mm]), pose)
     outward = pose[:3, :3] @ (np.array([0, 1, 0]) + bone.rng.normal(0, 0.08, 3))
     outward /= np.linalg.norm(outward)
     depth_mm = float(bone.depth_mm(head, -outward, reach_mm=90))
@@ -100,21 +108,19 @@ def fit_plate_screw(bone: Bone, plate: Plate, pose: np.ndarray) -> Fit | None:
 
 
 def fit_nail(bone: Bone) -> Fit | None:
-    """A nail in the canal, from near the isocentre, where a joint would be, towards one end of the real slices."""
-    rng, side = bone.rng, bone.rng.choice([-1, 1])
-    end_mm = (bone.high_mm if side > 0 else bone.low_mm) - 4 * side
-    start_mm = np.clip(side * rng.uniform(8, 20), bone.low_mm + 4, bone.high_mm - 4)
-    if side * (end_mm - start_mm) < 60:  # too short on this side, so take all there is
-        start_mm = (bone.low_mm if side > 0 else bone.high_mm) + 4 * side
-    if (length_mm := 10 * (side * (end_mm - start_mm) // 10)) < 60:
+    """A straight nail in the canal, as long as the real slices allow."""
+    start_mm, end_mm = bone.run_mm(60)
+    if (length_mm := 10 * (abs(end_mm - start_mm) // 10)) < 60:
         return None
+    stations_mm = end_mm + np.sign(start_mm - end_mm) * np.linspace(0, length_mm, 7)
+    # Out to the shaft and back, since a joint's wide end has no one middle.
     middles = [bone.anchor()]
-    for z_mm in start_mm + side * np.linspace(0, length_mm, 9):
+    for z_mm in (*stations_mm[:0:-2], *stations_mm):
         middles.append(bone.middle(np.append(middles[-1][:2], z_mm)))
-    canal = np.array(middles[1:])
+    canal = np.array(middles[-len(stations_mm) :])
     # The shaft is narrow and the end near the joint is roomy, so the shaft counts for more.
-    slope, center = np.polyfit(canal[:, 2] - canal[:, 2].mean(), canal, 1, w=np.linspace(0.4, 1, len(canal)))
-    pose = frame(center, slope, _direction(rng, max_tilt_deg=0))
+    slope, center = np.polyfit(canal[:, 2] - canal[:, 2].mean(), canal, 1, w=np.linspace(1, 0.3, len(canal)))
+    pose = frame(center, slope, _direction(bone.rng, max_tilt_deg=0))
     on_axis = center + np.outer(canal[:, 2] - center[2], slope)
     walls_mm = np.array([bone.depth_mm(on_axis, way * pose[:3, axis], 45) for axis in (0, 1) for way in (-1, 1)])
     if (enclosed := np.isfinite(walls_mm).mean()) < 0.6:
@@ -145,7 +151,7 @@ def fit_across(bone: Bone, shape: Shape) -> Fit:
 def _screw(bone: Bone, head_mm: np.ndarray, outward: np.ndarray, diameter_mm: float, depth_mm: float) -> Fit:
     length_mm = np.clip(5 * np.ceil(depth_mm / 5), 15, 90)
     return Fit(
-        Screw(diameter_mm, length_mm), frame(head_mm - length_mm / 2 * outward, outward, bone.rng.normal(size=3))
+        _stock_screw(diameter_mm, length_mm), frame(head_mm - length_mm / 2 * outward, outward, bone.rng.normal(size=3))
     )
 
 

@@ -8,10 +8,9 @@ import numpy as np
 from pydantic import NonNegativeInt, PositiveFloat
 
 from marpipe.core.data import Volume
-from marpipe.core.errors import MarpipeError
 from marpipe.core.stage import Seed, stage
 from marpipe.simulate import fitting
-from marpipe.simulate.bone import Bone
+from marpipe.simulate.bone import Bone, NoBoneError
 from marpipe.simulate.fitting import Fit
 from marpipe.simulate.implants import Implant, Implants
 from marpipe.simulate.materials import Metal
@@ -101,7 +100,7 @@ class _Site:
         if best is not None:
             self.implants.append(best)
         elif required:
-            raise MarpipeError(
+            raise NoBoneError(
                 f"No {name} fits the bone in the real slices from z = {self.bone.low_mm:.0f} to "
                 f"{self.bone.high_mm:.0f} mm. Use a volume with more bone near the isocentre, or ask for no {name}."
             )

@@ -151,7 +151,7 @@ class Nail(Solid):
     def distance_mm(self, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
         radial, radius_mm = x.hypot(y), self.diameter_mm / 2
         rounded_rod = radial.hypot((z.abs() - self.length_mm / 2 + radius_mm).relu()) - radius_mm
-        holes = y.hypot(_to_nearest(z, self.holes_z_mm)) - self.hole_mm / 2
+        holes = y.hypot((z[..., None] - z.new_tensor(self.holes_z_mm)).abs().amin(-1)) - self.hole_mm / 2
         return rounded_rod.maximum(0.35 * radius_mm - radial).maximum(-holes)
 
 
@@ -159,6 +159,7 @@ class Nail(Solid):
 class Plate(Solid):
     """A strip with round ends and a row of holes, bent to lie on a bone that is towards -y.
 
+    It widens by `flare_mm` towards +z, into a head with holes of its own.
     Its underside is y = bend(z) + x twist(z) - x^2 / (2 radius). The polynomials start with their highest power.
     """
 
@@ -166,23 +167,31 @@ class Plate(Solid):
     width_mm: float
     thickness_mm: float
     hole_mm: float
+    flare_mm: float = 0.0
     bend: tuple[float, ...] = (0.0,)
     twist: tuple[float, ...] = (0.0,)
     radius_mm: float = math.inf
 
-    @property
-    def holes_z_mm(self) -> np.ndarray:
+    @cached_property
+    def holes_mm(self) -> np.ndarray:
+        """The x, z of each hole."""
         reach_mm = (self.length_mm - self.width_mm) / 2
-        return np.linspace(-reach_mm, reach_mm, 1 + round(2 * reach_mm / (3 * self.hole_mm)))
+        row = np.linspace(-reach_mm, reach_mm, 1 + round(2 * reach_mm / (3 * self.hole_mm)))
+        beside = [(self.half_width_mm(z) - 1.2 * self.hole_mm, z) for z in (row[:-1] + row[1:]) / 2]
+        head = [(side * x, z) for x, z in beside if x > 1.6 * self.hole_mm for side in (-1, 1)]
+        return np.array([(0, z) for z in row] + head)
+
+    def half_width_mm(self, z: np.ndarray) -> np.ndarray:
+        return self.width_mm / 2 + self.flare_mm / 4 * (1 + np.tanh((z - self.length_mm / 2 + 35) / 12))
 
     def underside_mm(self, x: np.ndarray | float, z: np.ndarray | float) -> np.ndarray:
         return np.polyval(self.bend, z) + x * np.polyval(self.twist, z) - x**2 / (2 * self.radius_mm)
 
     @cached_property
     def bounds_mm(self) -> np.ndarray:
-        x, z = np.linspace(-0.5, 0.5, 9) * self.width_mm, np.linspace(-0.5, 0.5, 65)[:, None] * self.length_mm
-        y = self.underside_mm(x, z)
-        bounds = _rod_bounds(self.width_mm, self.length_mm)
+        z = np.linspace(-0.5, 0.5, 65)[:, None] * self.length_mm
+        y = self.underside_mm(np.linspace(-1, 1, 9) * self.half_width_mm(z), z)
+        bounds = _rod_bounds(self.width_mm + self.flare_mm, self.length_mm)
         bounds[:, 1] = y.min(), y.max() + self.thickness_mm
         return bounds
 
@@ -191,12 +200,11 @@ class Plate(Solid):
         return 0.3
 
     def distance_mm(self, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
-        underside = self.underside_mm(x.numpy(force=True), z.numpy(force=True))
-        sheet = (y - y.new_tensor(underside) - self.thickness_mm / 2).abs() - self.thickness_mm / 2
-        outline = x.hypot((z.abs() - (self.length_mm - self.width_mm) / 2).relu()) - self.width_mm / 2
-        holes = x.hypot(_to_nearest(z, self.holes_z_mm)) - self.hole_mm / 2
+        xs, zs, corner_mm = x.numpy(force=True), z.numpy(force=True), self.width_mm / 2
+        inset = (np.abs(xs) - self.half_width_mm(zs), np.abs(zs) - self.length_mm / 2)
+        edge = np.hypot(*(np.maximum(side + corner_mm, 0) for side in inset)) - corner_mm
+        underside, outline = y.new_tensor(np.stack([self.underside_mm(xs, zs), edge]))
+        hole_x, hole_z = y.new_tensor(self.holes_mm.T)[..., None, None, None]
+        holes = (x - hole_x).hypot(z - hole_z).amin(0) - self.hole_mm / 2
+        sheet = (y - underside - self.thickness_mm / 2).abs() - self.thickness_mm / 2
         return sheet.maximum(outline.maximum(-holes))
-
-
-def _to_nearest(z: Tensor, stops_mm: np.ndarray) -> Tensor:
-    return (z[..., None] - z.new_tensor(stops_mm)).abs().amin(-1)
