@@ -43,7 +43,7 @@ def knee_phantom(*, seed: Seed = 0, spacing_mm: PositiveFloat = 0.5) -> Volume:
     layers = *tissues, bones.surface_mm, bones.cavity_mm, bones.cortex_hu, bones.spongy_hu, bones.grain_hu
     fields = _posed(torch.stack(torch.broadcast_tensors(*layers)), sketch)
     lattice, size_mm = _fitted(fields[0] < 0, sketch.rng.uniform(0.9, 1.1))
-    grid = covering_grid(tuple(size_mm + (0, 4 * spacing_mm, 4 * spacing_mm)), spacing_mm)
+    grid = covering_grid(tuple(size_mm + spacing_mm * np.array([0, 4, 4])), spacing_mm)
 
     repeats = np.ceil(np.add(size_mm, 10) / _GRAIN_MM / _GRAIN_TILE).clip(min=1).astype(int)
     grain = sketch.tensor(sketch.rng.standard_normal(_GRAIN_TILE)).repeat(*repeats)

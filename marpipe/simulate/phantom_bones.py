@@ -24,7 +24,7 @@ def draw_bones(sketch: Sketch) -> Bones:
     gap_mm, density = uniform(3, 5.5), uniform(0.65, 1.25)
     femur = _femur(sketch)
     tibia = carve(_tibia(sketch, gap_mm), femur - gap_mm, fillet_mm=2)
-    fibula = carve(_fibula(sketch), tibia - 2, fillet_mm=2)
+    fibula = carve(_fibula(sketch), tibia - 3, fillet_mm=2)
     patella = carve(_patella(sketch), femur - gap_mm, fillet_mm=4)
     surface = union(femur, tibia, fibula, patella) + 0.45 * sketch.noise((7, 7, 12))
 

@@ -52,7 +52,7 @@ class Sketch:
     def noise(self, grain_mm: Triple) -> torch.Tensor:
         """A smooth random field, mostly within -1 to 1, whose grain is given as x, y, z."""
         steps = np.divide(self.grid.spacing_mm, grain_mm[::-1])
-        field = self.tensor(self.rng.uniform(-1, 1, (self.grid.shape * steps).astype(int) + 2))
+        field = self.tensor(self.rng.uniform(-1, 1, tuple(np.multiply(self.grid.shape, steps).astype(int) + 2)))
         for axis, (count, step) in enumerate(zip(self.grid.shape, steps, strict=True)):
             field = apply_along(
                 cubic_matrix(self.tensor(step * np.arange(count)), field.shape[axis], step), field, axis

@@ -27,7 +27,7 @@ _MUSCLES: dict[str, list[Section]] = {
     "lateral gastrocnemius": [(-140, 22, 55, 15, 9), (-75, 23, 51, 21, 15), (-20, 19, 44, 16, 11),
                               (15, 20, 41, 11, 8), (48, 20, 23, 4, 3)],
     "soleus": [(-140, 5, 33, 36, 18), (-85, 9, 32, 30, 13), (-42, 22, 36, 7, 4)],
-    "popliteus and deep flexors": [(-140, 8, 12, 20, 10), (-75, 2, 16, 24, 9), (-40, 0, 24, 23, 8), (-10, 19, 31, 5, 3)],
+    "deep flexors": [(-140, 8, 12, 20, 10), (-75, 2, 16, 24, 9), (-40, 0, 24, 23, 8), (-10, 19, 31, 5, 3)],
     "tibialis anterior": [(-140, 25, -6, 16, 18), (-75, 27, -4, 15, 19), (-30, 34, -1, 4, 9)],
     "peroneus": [(-140, 43, 16, 9, 15), (-80, 42, 14, 8, 14), (-42, 42, 15, 3, 5)],
 }
@@ -62,7 +62,7 @@ def draw_tissues(sketch: Sketch, bones: Bones) -> Tissues:
     fascia = sketch.loft(_FASCIA, wedge=0.1)
     # Fat is thin over shin and kneecap, and thick on the inside of the thigh.
     fat_mm = (1 + sketch.y / 130 - sketch.x / 170) * sketch.profile((-100, 0, 120), (0.8, 1, 1.15))
-    skin = fascia - 2 - uniform(2, 10.5) * fat_mm * (1 + 0.25 * sketch.noise((40, 40, 55)))
+    skin = fascia - 2 - uniform(2, 9.5) * fat_mm * (1 + 0.25 * sketch.noise((40, 40, 55)))
     skin = union(skin, bones.surface_mm - 2.5, fillet_mm=3)
 
     vessels = union(*(sketch.loft(sections, vary=0.15) for sections in _VESSELS.values()))

@@ -107,12 +107,12 @@ def _oblique(density: torch.Tensor, linear: np.ndarray, offset: np.ndarray, shap
     z, y, x = (torch.arange(count, device=density.device)[:, None] for count in shape)
     plane = (y * per_y + start)[:, None] + x * per_x
     sampled = density.new_empty(shape)
-    # A CPU wants slabs that fit its cache, and shares its threads among the batch, so each slice is a batch entry.
+    # A CPU wants slabs that fit its cache, and shares its threads among the batch, so there each slice is an entry.
     slices = max(1, 2**26 // plane[..., 0].numel()) if density.is_cuda else 2 * torch.get_num_threads()
     for heights, slab in zip((z * per_z).split(slices), sampled.split(slices), strict=True):
-        points = (heights[:, None, None] + plane)[:, None]
+        points = (heights[:, None, None] + plane).unsqueeze(0 if density.is_cuda else 1)
         batch = density.expand(len(points), 1, -1, -1, -1)
-        slab.copy_(F.grid_sample(batch, points, padding_mode="border", align_corners=False)[:, 0, 0])
+        slab.copy_(F.grid_sample(batch, points, padding_mode="border", align_corners=False).view_as(slab))
     return sampled
 
 

@@ -31,7 +31,8 @@ def test_one_leg_is_kept_whole_centred_and_extended(two_legs, side, x, radius):
     assert (limb.numpy() / 1000 + 1).sum(axis=(1, 2)) * 1.5**2 == pytest.approx(np.pi * radius**2, rel=0.015)
     assert limb.to_patient[:3, 3] == pytest.approx((x, -5, -10.5), abs=0.6)
     assert limb.real_z_mm == pytest.approx((-7.5, 28.5))
-    assert limb.hu.max() < 30  # none of the table
+    _, down, across = limb.grid.axes_mm()
+    assert limb.numpy()[:, np.hypot(down[:, None], across) > radius + 4].max() < -995  # no table, no blanket
 
 
 def test_the_skins_soft_edge_survives(two_legs):

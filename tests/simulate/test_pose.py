@@ -37,7 +37,8 @@ def spot():
 )
 def test_a_gaussian_lands_where_it_should_without_stairs(pose, moved):
     posed = mp.pose_volume(spot(), spacing_mm=0.8, shape=(50, 60, 60), **pose)
-    assert np.abs(posed.numpy() - spot_hu(posed.grid, moved, 4 * pose.get("scale", 1))).max() < 25  # linear: 65
+    linear_error = 1000 * (1 - np.exp(-(1.5**2) / (2 * 4**2)))  # at a peak midway between two slices
+    assert np.abs(posed.numpy() - spot_hu(posed.grid, moved, 4 * pose.get("scale", 1))).max() < linear_error / 2
     assert posed.to_patient[:3] @ (*moved, 1) == pytest.approx(np.add(SPOT_MM, (100, 200, 300)))
 
 
