@@ -113,7 +113,7 @@ def main() -> None:
     """Run the command line. A user's mistake gets its message and status 2."""
     try:
         app(prog_name="marpipe")
-    except MarpipeError as error:
+    except (MarpipeError, OSError) as error:
         typer.echo(error, err=True)
         sys.exit(2)
 

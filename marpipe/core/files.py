@@ -1,5 +1,6 @@
 """Writing that never leaves half a file or replaces one unasked, and the files that ship with marpipe."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,6 +32,11 @@ def atomic_path(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
 def shipped_folder(name: str) -> Path:
     """`geometry` or `pipelines`: inside the package in a wheel, beside it in a checkout."""
     return _PACKAGE / name if (_PACKAGE / name).is_dir() else _PACKAGE.parent / name
+
+
+def user_path(path: str | Path) -> Path:
+    """The path with a leading `~` as the home folder. Unlike `Path.expanduser`, an unknown `~name` is no error."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def _refuse_existing(path: Path, overwrite: bool) -> None:

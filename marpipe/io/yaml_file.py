@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from marpipe.core.errors import MarpipeError, suggest
-from marpipe.core.files import shipped_folder
+from marpipe.core.files import shipped_folder, user_path
 
 Keys = tuple[str | int, ...]
 
@@ -104,10 +104,10 @@ class Document:
 
 def find_yaml(source: str | Path, folder: str, what: str) -> Path:
     """The file `source`, or the one of that name in a folder that ships with marpipe."""
-    if (path := Path(source).expanduser()).is_file():
+    if (path := user_path(source)).is_file():
         return path
     shipped = {file.stem: file for file in shipped_folder(folder).glob("*.yaml")}
-    if found := shipped.get(str(source).removesuffix(".yaml")):
+    if found := shipped.get(str(source)):
         return found
     raise MarpipeError(
         f"'{source}' is neither a file nor a {what} that ships with marpipe. {suggest(str(source), shipped)}"
@@ -157,7 +157,7 @@ def _parse(text: str | bytes, path: Path) -> Document:
         context = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
         raise MarpipeError(
             f"{path}:{line}: Not valid YAML: {error.problem}{context}. "
-            "Indent with spaces, close every bracket, and quote text that holds ': ' or braces."
+            "Use plain spaces (no tabs or no-break spaces), close every bracket, and quote text with ': ' or braces."
         ) from None
     except yaml.YAMLError:
         raise MarpipeError(f"{path} is not UTF-8 text. Check that it is a YAML file, and save it as UTF-8.") from None

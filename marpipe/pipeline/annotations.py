@@ -73,6 +73,8 @@ def field_of(reference: Reference, name: str) -> Reference:
 
 def type_name(annotation: Any) -> str:
     """An annotation as it is written in source, without its modules."""
+    if get_origin(annotation) is Union:
+        return " | ".join(map(type_name, get_args(annotation)))
     text = annotation.__name__ if isinstance(annotation, type) else str(annotation)
     return re.sub(r"\b(?:[a-z_]\w*\.)+(?=[A-Za-z])", "", text).replace("NoneType", "None")
 

@@ -8,6 +8,7 @@ from types import NoneType
 from typing import Any, get_type_hints
 
 from marpipe.core.errors import MarpipeError, suggest
+from marpipe.core.files import user_path
 from marpipe.core.results import Outcome
 from marpipe.core.stage import check_argument
 from marpipe.pipeline.annotations import accepts, field_types, mentioned, type_name, types_of
@@ -68,7 +69,8 @@ def _as_declared(entry: Entry, types: set[Any]) -> Any:
     if isinstance(value, int | float) and types & {str, Path} and not types & {int, float, bool}:
         value = str(value)
     if isinstance(value, str | Path) and Path in types:
-        path = (entry.document.path.parent / Path(value).expanduser()).absolute()
+        written = entry.document.path.parent / user_path(value)
+        path = written.parent.resolve() / written.name  # a link keeps its own name, which tells its format
         # Where text is allowed too, it may be a name and not a file.
         return path if str not in types or path.is_file() else value
     return value

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from marpipe.core.errors import MarpipeError
-from marpipe.core.files import atomic_path
+from marpipe.core.files import atomic_path, user_path
 from marpipe.pipeline.graph import Plan, as_json
 
 RECORD = "run.json"
@@ -19,7 +19,7 @@ def choose_folder(plan: Plan, out: str | Path | None, *, overwrite: bool) -> Pat
     if out is None:
         folders = (Path("runs", plan.name if number == 1 else f"{plan.name}-{number}") for number in count(1))
         out = next(folder for folder in folders if overwrite or not _objection(folder, plan))
-    folder = Path(out).expanduser()
+    folder = user_path(out)
     existing = next(path for path in (folder, *folder.parents) if path.exists())
     if not existing.is_dir() or not os.access(existing, os.R_OK | os.W_OK):
         raise MarpipeError(f"{existing} is not a folder that can be written to. Choose another --out.")
@@ -32,14 +32,20 @@ def choose_folder(plan: Plan, out: str | Path | None, *, overwrite: bool) -> Pat
 
 def write_record(folder: Path, plan: Plan, device: str, *, finished: bool) -> None:
     """Store the resolved pipeline."""
-    record = {"format": FORMAT, "name": plan.name, "device": device, "finished": finished, "pipeline": _resolved(plan)}
+    record = {
+        "format": FORMAT,
+        "name": plan.name,
+        "device": device,
+        "finished": finished,
+        "parameters": as_json(plan.parameters),
+        "pipeline": _resolved(plan),
+    }
     with atomic_path(folder / RECORD, overwrite=True) as scratch:
         scratch.write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
 
 
 def _resolved(plan: Plan) -> dict[str, Any]:
     return {
-        "parameters": as_json(plan.parameters),
         "branches": [{"case": item.case, "variant": item.variant, "steps": item.steps} for item in plan.branches],
         "summary": plan.summary,
         "steps": {key: {"stage": step.stage} | as_json(step.arguments) for key, step in plan.steps.items()},

@@ -26,6 +26,7 @@ class InRunFolder:
     """A path below the run's folder, which is chosen after the pipeline is checked."""
 
     path: Path
+    is_folder: bool = False
 
 
 RUN = Reference("run", annotation=RunInfo)

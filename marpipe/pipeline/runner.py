@@ -96,9 +96,12 @@ class _Run:
             result = find_stage(step.stage)(**map_leaves(self._take, step.arguments))
             for reference in self.wanted.get(key, ()):
                 self.held[reference] = reduce(_field, reference.fields, result)
-        except MarpipeError as error:
+        except (MarpipeError, OSError) as error:
             raise MarpipeError(f"{step.place}: Step '{name}' failed. {error}") from error
-        except (MemoryError, torch.OutOfMemoryError) as error:
+        except (MemoryError, RuntimeError) as error:
+            # torch has an error class for a full GPU, but none for the CPU.
+            if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "CPUAllocator" not in str(error):
+                raise
             raise MarpipeError(
                 f"{step.place}: Step '{name}' ran out of memory on {self.device}. Use fewer views or coarser voxels."
             ) from error
@@ -106,10 +109,7 @@ class _Run:
     def _take(self, leaf: Any) -> Any:
         if isinstance(leaf, InRunFolder):
             path = self.out / leaf.path
-            try:
-                path.parent.mkdir(parents=True, exist_ok=True)
-            except OSError as error:
-                raise MarpipeError(f"Cannot make {path.parent}: {error.strerror}. Choose another --out.") from None
+            (path if leaf.is_folder else path.parent).mkdir(parents=True, exist_ok=True)
             return path
         if not isinstance(leaf, Reference):
             return leaf

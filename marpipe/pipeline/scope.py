@@ -27,7 +27,7 @@ class Scope:
 
     def __init__(self, definitions: Definitions, case: str, variant: str, folder: Path, *, find_inputs: bool) -> None:
         self.definitions, self.case, self.variant, self.find_inputs = definitions, case, variant, find_inputs
-        self.built_in = {"case": case, "variant": variant, "out": InRunFolder(folder), "run": RUN}
+        self.built_in = {"case": case, "variant": variant, "out": InRunFolder(folder, is_folder=True), "run": RUN}
         self.resolved: dict[str, Entry] = {}
         self.steps: dict[str, Step] = {}
         self._open: list[str] = []

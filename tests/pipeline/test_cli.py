@@ -76,3 +76,11 @@ def test_help_loads_no_heavy_library():
     assert "Check a pipeline" in result.stdout
     assert "typer" in loaded
     assert not loaded & {"torch", "numpy", "pydantic", "rich"}
+
+
+def test_check_takes_a_recipe(marpipe, write):
+    assert marpipe("check mpn")[:2] == (0, "mpn is a valid recipe.\n")
+    write("model: mpn\nshedule: {}", "recipe.yaml")
+    status, _, err = marpipe("check recipe.yaml")
+    assert status == 2
+    assert "recipe.yaml:2: Unknown key 'shedule'. Did you mean 'schedule'?" in err

@@ -81,3 +81,15 @@ def test_a_file_outside_the_runs_folder_is_not_replaced(write):
     with pytest.raises(mp.MarpipeError, match="exists"):
         mp.run(write("steps: {saved: {stage: save, x: 1, path: thesis.txt}}"))
     assert theirs.read_text() == "mine"
+
+
+def test_the_same_file_by_another_path_is_the_same_pipeline(write):
+    ct = write("a knee", "data/knee.txt")
+    assert {mp.run(write(STUDY), parameters={"ct": path}).out for path in (ct, "data/../data/knee.txt")} == {
+        Path("runs/study")
+    }
+
+
+def test_out_alone_is_a_folder_that_exists(write):
+    mp.run(write("steps: {where: {stage: echo, value: $out}}\nvariants: {a: {}}"), out="here")
+    assert Path("here/a").is_dir()

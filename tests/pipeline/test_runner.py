@@ -1,8 +1,10 @@
 from pathlib import Path
 
 import pytest
+import torch
 
 import marpipe as mp
+from marpipe.core.stage import STAGES
 from marpipe.pipeline.plan import make_plan
 
 STUDY = """
@@ -184,3 +186,15 @@ def test_a_failing_step_is_named_with_its_line_and_case(write):
     write("", "empty.txt")
     with pytest.raises(mp.MarpipeError, match=r"study.yaml:2: Step 'bad knee' failed. The file is empty."):
         mp.run(write(LOADING + "cases: {good: {}, bad: {ct: empty.txt}}"))
+
+
+def test_running_out_of_memory_is_the_users_error_but_a_bug_is_not(write, monkeypatch):
+    def allocate(*, count: int) -> None:
+        torch.empty(count)
+
+    monkeypatch.setitem(STAGES, "allocate", allocate)
+    study = write("parameters: {count: -1}\nsteps: {a: {stage: allocate, count: $count}}")
+    with pytest.raises(mp.MarpipeError, match="ran out of memory"):
+        mp.run(study, parameters={"count": 2**58})
+    with pytest.raises(RuntimeError, match="negative"):
+        mp.run(study)
