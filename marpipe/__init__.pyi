@@ -28,6 +28,8 @@ from .inpaint.mpn import inpaint_mpn as inpaint_mpn
 from .inpaint.score_pc import inpaint_score_pc as inpaint_score_pc
 from .io.geometries import read_geometry as read_geometry
 from .io.geometries import thin_geometry as thin_geometry
+from .io.meshes import Mesh as Mesh
+from .io.meshes import read_mesh as read_mesh
 from .io.projections import read_projections as read_projections
 from .io.projections import write_projections as write_projections
 from .io.volumes import read_volume as read_volume
@@ -48,9 +50,13 @@ from .simulate.masks import band_mask as band_mask
 from .simulate.masks import circle_mask as circle_mask
 from .simulate.masks import real_rays as real_rays
 from .simulate.masks import restrict_trace as restrict_trace
+from .simulate.mesh_shape import place_mesh as place_mesh
 from .simulate.phantom import knee_phantom as knee_phantom
 from .simulate.placement import place_implants as place_implants
 from .simulate.pose import pose_volume as pose_volume
 from .simulate.scan import Simulation as Simulation
 from .simulate.scan import metal_trace as metal_trace
 from .simulate.scan import simulate_scan as simulate_scan
+from .training.pack import make_pack as make_pack
+from .training.recipe import read_recipe as read_recipe
+from .training.train import train as train

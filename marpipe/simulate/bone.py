@@ -8,16 +8,16 @@ from torch.nn.functional import avg_pool3d
 from marpipe.core.data import Volume
 from marpipe.core.errors import MarpipeError
 from marpipe.simulate.masks import real_span_mm
+from marpipe.simulate.tissue import BODY_HU
 
 BONE_HU = 150
-_BODY_HU = -500
 _VOXEL_MM = 2.0
 _REACH_MM = 150  # along z from the isocentre
-_FLARE = 1.45  # how much wider than a shaft a joint is, at least
+_FLARE = 1.8  # bone in a slice through a joint over that through a shaft, at least
 _JOINT_MM = 6
 _POINTS = 3000
 _MIN_BONE_MM3 = 500
-_SECTION_MM = 30  # the radius that takes in a bone's whole cross-section
+_SECTION_MM = 30  # the radius that takes in a shaft's whole cross-section
 _MARROW_MM = 45  # the widest gap that still counts as the inside of one bone
 
 
@@ -53,8 +53,8 @@ class Bone:
                 f"{within_mm:g} mm of the isocentre. Check that the volume is in Hounsfield units, centre it on a "
                 "bone with prepare_limb, or raise within_mm."
             )
-        self.points = points[np.sort(rng.integers(len(points), size=_POINTS))]  # in order of z
-        self._z_mm, self._xy_mm = self.points[:, 2].copy(), self.points[:, 0] + 1j * self.points[:, 1]
+        points = points[np.sort(rng.integers(len(points), size=_POINTS))]  # in order of z
+        self._z_mm, self._xy_mm = points[:, 2].copy(), points[:, 0] + 1j * points[:, 1]
         self._anchors = rng.choice(near, _POINTS)
         squared_mm = (self._anchors**2).sum(axis=1)
         self._cumulative_odds = np.exp((squared_mm.min() - squared_mm) / within_mm**2).cumsum()
@@ -70,9 +70,11 @@ class Bone:
     def middle(self, point_mm: np.ndarray) -> np.ndarray:
         """The middle of the bone's cross-section near a point, at the same z."""
         x, y, z = point_mm
-        slab, middle = self._section(z), complex(x, y)
+        slab, middle = self.section(z), complex(x, y)
+        # A joint is twice as wide as a shaft, and one condyle must not pass for the whole.
+        radius_mm = _SECTION_MM * (2 if self.has_joint and abs(z) < 35 else 1)
         for _ in range(2):
-            if len(near := slab[abs(slab - middle) < _SECTION_MM]):
+            if len(near := slab[abs(slab - middle) < radius_mm]):
                 middle = near.sum() / len(near)
         return np.array([middle.real, middle.imag, z])
 
@@ -82,16 +84,17 @@ class Bone:
         hu = self.hu_at(starts_mm[..., None, :] + steps[:, None] * direction)
         is_bone = hu > BONE_HU
         last_bone = np.maximum.accumulate(np.where(is_bone, steps, 0), axis=-1)
-        left = np.logical_or.accumulate((hu < _BODY_HU) | (steps - last_bone > _MARROW_MM), axis=-1)
+        left = np.logical_or.accumulate((hu < BODY_HU) | (steps - last_bone > _MARROW_MM), axis=-1)
         depth = np.where(is_bone & ~left, steps + 0.5, 0).max(axis=-1)
         return np.where(depth > 0, depth, np.nan)
 
     @cached_property
     def has_joint(self) -> bool:
-        """Whether the bone flares at the isocentre as it does at a joint."""
-        sections = [self._section(z_mm) for z_mm in (0, *np.clip([-70, 70], self.low_mm + 8, self.high_mm - 8))]
-        middle, *ends = (section.std() if len(section) else np.inf for section in sections)
-        return _FLARE * min(ends) < middle < np.inf
+        """Whether there is much more bone at the isocentre than in a shaft nearby, as there is at a joint."""
+        widest = max(len(self.section(z_mm)) for z_mm in (-12, 12))
+        return any(
+            0 < _FLARE * len(self.section(z)) < widest for z in (-70, 70) if self.low_mm + 8 < z < self.high_mm - 8
+        )
 
     def run_mm(self, shortest_mm: float) -> tuple[float, float]:
         """The z of the start and the end of a random stretch of bone. Where it can, it leads away from the joint."""
@@ -104,7 +107,8 @@ class Bone:
         runs = halves if halves and self.has_joint else [(low_mm, high_mm), (high_mm, low_mm)]
         return runs[self.rng.integers(len(runs))]
 
-    def _section(self, z_mm: float) -> np.ndarray:
+    def section(self, z_mm: float) -> np.ndarray:
+        """A sample of the bone within 8 mm of a slice, as x + iy."""
         return self._xy_mm[slice(*self._z_mm.searchsorted((z_mm - 8, z_mm + 8)))]
 
     def holds(self, points_mm: np.ndarray) -> bool:

@@ -143,9 +143,7 @@ def fit_locking_screw(bone: Bone, nail: Nail, pose: np.ndarray) -> Fit | None:
 def fit_across(bone: Bone, shape: Shape) -> Fit:
     """Any shape, with its middle in the bone and its long axis across it."""
     point, outward = _crossing(bone, max_tilt_deg=30)
-    pose = frame(point, outward, bone.rng.normal(size=3))
-    pose[:3, 3] -= pose[:3, :3] @ shape.bounds_mm.mean(axis=0)
-    return Fit(shape, pose)
+    return Fit(shape, frame(point, outward, bone.rng.normal(size=3)))
 
 
 def _screw(bone: Bone, head_mm: np.ndarray, outward: np.ndarray, diameter_mm: float, depth_mm: float) -> Fit:

@@ -12,10 +12,9 @@ from marpipe.core.errors import MarpipeError
 from marpipe.core.geometry import Geometry
 from marpipe.core.stage import Seed, stage
 from marpipe.simulate.implants import corners_mm, crop
-from marpipe.simulate.tissue import occupied_box
+from marpipe.simulate.tissue import BODY_HU, occupied_box
 
 _REACH_PIXELS = (60, 40)  # how far a mask's centre may lie from the middle row and the middle column
-_BODY_HU = -500
 
 
 @stage
@@ -56,7 +55,7 @@ def band_mask(
 def real_rays(volume: Volume, geometry: Geometry) -> Trace:
     """The pixels whose rays stay within the volume's real slices for as long as they can be in the body."""
     device = compute_device(volume.hu)
-    _, body = crop(volume.grid, *occupied_box(volume.hu - _BODY_HU))
+    _, body = crop(volume.grid, *occupied_box(volume.hu - BODY_HU))
     # A point of a ray is source + depth (pixel - source), and the matrices' last row gives a point's depth.
     depths = geometry.matrices[:, 2] @ np.vstack([corners_mm(body).T, np.ones(8)])
     low_mm, high_mm = real_span_mm(volume)

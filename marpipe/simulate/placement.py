@@ -9,11 +9,14 @@ from pydantic import NonNegativeInt, PositiveFloat
 
 from marpipe.core.data import Volume
 from marpipe.core.stage import Seed, stage
+from marpipe.io.meshes import Mesh
 from marpipe.simulate import fitting
 from marpipe.simulate.bone import Bone, NoBoneError
 from marpipe.simulate.fitting import Fit
 from marpipe.simulate.implants import Implant, Implants
 from marpipe.simulate.materials import Metal
+from marpipe.simulate.mesh_shape import MeshShape
+from marpipe.simulate.prosthesis import fit_prosthesis
 from marpipe.simulate.shapes import Nail, Plate
 
 _TRIES = 60
@@ -25,6 +28,7 @@ _COLLISION_MM = 4.0  # the misfit that a collision counts as
 @stage
 def place_implants(
     volume: Volume,
+    mesh: Mesh | None = None,
     *,
     seed: Seed = 0,
     wires: NonNegativeInt | None = None,
@@ -32,6 +36,7 @@ def place_implants(
     plates: NonNegativeInt | None = None,
     nails: NonNegativeInt = 0,
     beads: NonNegativeInt = 0,
+    prosthesis: bool = False,
     material: Literal["mixed", Metal] = "mixed",
     within_mm: PositiveFloat = 60,
 ) -> Implants:
@@ -39,8 +44,10 @@ def place_implants(
 
     - `wires`, `screws`, `plates`, `nails`, `beads`: how many. None draws 1 to 3 wires, 2 to 5 screws and, four times
       in five, a plate. Most screws go through the holes of a plate or a nail, where there is one.
-    - `material`: titanium, steel or cobalt_chrome for all. With mixed, wires are steel, beads are any metal, and
-      the rest share titanium or steel.
+    - `prosthesis`: a total knee prosthesis, for a joint at z = 0. It alone may reach past the real slices.
+    - `mesh`: the user's own implant, from `read_mesh`, which is laid across the bone.
+    - `material`: titanium, steel or cobalt_chrome for all. With mixed, wires are steel, beads are any metal, the
+      prosthesis is cobalt-chrome, and the rest share titanium or steel.
     - `within_mm`: how far along z from the isocentre an implant may take its hold.
     """
     rng = np.random.default_rng(seed)
@@ -48,17 +55,21 @@ def place_implants(
     wires, screws, plate_count = (
         int(d) if n is None else n for n, d in zip((wires, screws, plates), drawn, strict=True)
     )
-    if not (wires or screws or plate_count or nails or beads):
+    if not (wires or screws or plate_count or nails or beads or prosthesis or mesh):
         return Implants()
     metals: tuple[Metal, ...] = get_args(Metal)
     fixation = metals[rng.integers(2)]
     site = _Site(Bone(volume, within_mm, rng), material)
 
+    if prosthesis:
+        site.implants += [site.implant(part, "cobalt_chrome") for part in fit_prosthesis(site.bone)]
+    if mesh:
+        site.add("mesh", fixation, partial(fitting.fit_across, shape=MeshShape(mesh)))
     for _ in range(nails):
         site.add("nail", fixation, fitting.fit_nail)
     for _ in range(plate_count):
         site.add("plate", fixation, fitting.fit_plate, required=plates is not None)
-    hosts = list(site.implants)
+    hosts = [implant for implant in site.implants if isinstance(implant.shape, Nail | Plate)]
     for index in range(screws):
         host = hosts[index % len(hosts)] if hosts and (index < 2 or rng.random() < 0.6) else None
         if not (host and site.add("screw", fixation, partial(_fit_through, host=host), host=host, required=False)):
@@ -77,6 +88,9 @@ class _Site:
         self.bone, self.material = bone, material
         self.implants: list[Implant] = []
 
+    def implant(self, fit: Fit, usual_metal: Metal) -> Implant:
+        return Implant(fit.shape, fit.pose, usual_metal if self.material == "mixed" else self.material)
+
     def add(
         self,
         name: str,
@@ -90,7 +104,7 @@ class _Site:
         best, least_mm = None, np.inf
         for attempt in range(_TRIES if host is None else _TRIES // 6):
             if (found := fit(self.bone)) is not None:
-                implant = Implant(found.shape, found.pose, usual_metal if self.material == "mixed" else self.material)
+                implant = self.implant(found, usual_metal)
                 if self.bone.holds(implant.corners_mm):
                     collides = any(implant.may_touch(other) for other in self.implants if other is not host)
                     if (misfit_mm := found.misfit_mm + collides * _COLLISION_MM) < least_mm and not (collides and host):

@@ -14,6 +14,7 @@ from marpipe.simulate.implants import Implant, crop, sample, voxel_centers
 from marpipe.simulate.materials import relative_to_water
 from marpipe.simulate.spectrum import Beam
 
+BODY_HU = -500
 SOFT_TISSUE_HU = 100
 _DISPLACED_STRIDE = 3
 
