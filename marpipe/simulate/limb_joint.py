@@ -1,6 +1,7 @@
 """Finding the knee joint along a leg.
 
-Slice by slice, bone swells from the shafts towards the knee, and then drops sharply in the joint space.
+The joint space is a thin, wide sheet of soft tissue with bone just below and just above it. It is sought in each
+column of voxels on its own, so a joint that lies askew to the slices is found too.
 """
 
 import numpy as np
@@ -9,8 +10,9 @@ from marpipe.core.data import Volume
 
 _BONE_HU = 150
 _BLUR_MM = 1.5
-_KNEE_MM2 = 1500  # the least cross-section of bone at the condyles or the plateau
-_DIP = 0.8  # the joint space holds at most this part of the bone on either side of it
+_GAP_MM = 10  # how far from a point in the joint space the bone on either side may be
+_SHEET_MM2 = 300  # the least area of joint space
+_KNEE_MM2 = 1200  # the least cross-section of bone at the condyles or the plateau
 
 
 def find_joint_slice(limb: Volume) -> int | None:
@@ -20,21 +22,23 @@ def find_joint_slice(limb: Volume) -> int | None:
     step_mm, *pixel_mm = limb.spacing_mm
     hu = ndimage.gaussian_filter(limb.numpy(), (0, *np.divide(_BLUR_MM, pixel_mm)))
     area_mm2 = (hu > _BONE_HU).sum(axis=(1, 2)) * np.prod(pixel_mm)
-    # Dense bone lines the joint. The upper limit keeps the shafts' cortex from outweighing it.
-    mineral = (hu.clip(100, 500) - 100).sum(axis=(1, 2))
     z_mm = step_mm * np.arange(len(hu))
 
     def near(index: int, low_mm: float, high_mm: float) -> np.ndarray:
-        return (z_mm >= z_mm[index] + low_mm) & (z_mm <= z_mm[index] + high_mm)
+        return area_mm2[(z_mm >= z_mm[index] + low_mm) & (z_mm <= z_mm[index] + high_mm)]
 
     def is_knee(index: int) -> bool:
-        widest_mm2 = area_mm2[near(index, -25, 25)].max()
+        """Bone is wide here, and narrows to shafts wherever the CT reaches that far."""
+        widest_mm2 = near(index, -25, 25).max()
         shafts = near(index, -160, -90), near(index, 90, 160)
-        return widest_mm2 > _KNEE_MM2 and all(np.median(area_mm2[s]) < 0.6 * widest_mm2 for s in shafts if s.any())
+        return widest_mm2 > _KNEE_MM2 and all(np.median(shaft) < 0.6 * widest_mm2 for shaft in shafts if shaft.size)
 
-    # The plateau lies just under the joint space, and the thickest part of the condyles further above it.
-    rims = np.array([min(mineral[near(k, -15, 0)].max(), mineral[near(k, 0, 25)].max()) for k in range(len(hu))])
-    dips = [int(k) for k in np.argsort(mineral - rims) if mineral[k] < _DIP * rims[k]]
-    # A CT that stops in the joint space shows one rim only, so that drop must be steeper.
-    ends = [k for k in (0, len(hu) - 1) if mineral[k] < _DIP**2 * mineral[near(k, -10, 10)].max()]
-    return next(filter(is_knee, dips + ends), None)
+    # A closing along z fills thin gaps. Fatty marrow is darker than cartilage, and is left out.
+    closed = ndimage.grey_closing(hu, (2 * round(_GAP_MM / 2 / step_mm) + 3, 1, 1), mode="nearest")
+    gaps = ((closed - hu - 50) / 100).clip(0, 1) * ((closed > _BONE_HU + 50) & (hu > 0) & (hu < 250))
+    sheet_mm2 = np.prod(pixel_mm) * gaps.sum(axis=(1, 2))
+    sheet_mm2 = ndimage.gaussian_filter1d(sheet_mm2, 3 / step_mm, mode="constant")
+    peaks = np.flatnonzero((sheet_mm2 == ndimage.maximum_filter1d(sheet_mm2, 3)) & (sheet_mm2 > _SHEET_MM2))
+    # A CT that stops in the joint space shows no gap, only bone that ends abruptly.
+    ends = [k for k in (0, len(hu) - 1) if area_mm2[k] < 0.6 * near(k, -10, 10).max()]
+    return next(filter(is_knee, [*peaks[np.argsort(-sheet_mm2[peaks])].tolist(), *ends]), None)

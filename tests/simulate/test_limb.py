@@ -75,7 +75,7 @@ def test_real_joints_are_found_within_a_slice(shared, name, joint):
 
 def test_a_prepared_knee_lies_on_its_ct(shared):
     path = shared / "data/ct/train/knee_sts010.nii.gz"
-    ct, knee = mp.read_volume(path), mp.load_knee(ct=path, spacing_mm=1)
+    ct, knee = mp.read_volume(path), mp.load_knee(ct=path, spacing_mm=1, joint_slice=51)
     positions = []
     for volume, z_mm in (ct, ct.grid.axes_mm()[0][25]), (knee, (25 - 51) * 3.27):
         z, y, x = volume.grid.axes_mm()

@@ -46,3 +46,9 @@ def test_its_tissues_have_their_usual_values(knees):
         assert 0.2 < np.mean((body > 20) & (body < 90)) < 0.6  # muscle
         assert 1200 < body.max() < 1900  # cortex, which no metal threshold may catch
         assert (hu[np.abs(z + 95) < 5] > 900).sum() > 10 * (hu[np.abs(z + 12) < 5] > 900).sum()
+
+
+def test_a_joint_askew_to_thick_slices_is_found(knees):
+    posed = mp.pose_volume(knees[0], tilt_deg=-12, lean_deg=9, shift_mm=(20, 0, 0), spacing_mm=1.5)
+    thick = resample(posed, mp.Grid((50, 110, 110), (3.27, 1.5, 1.5)), np.eye(4))
+    assert thick.grid.axes_mm()[0][find_joint_slice(thick)] == pytest.approx(20, abs=7)
