@@ -1,0 +1,64 @@
+"""Thin metal, which is faint in a reconstruction but plain in the views."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from marpipe.core.data import Projections
+from marpipe.core.grid import Grid
+from marpipe.segment.morphology import dilate
+
+LINE_REACH_PIXELS = 2
+LINE_HEIGHT = 0.012  # over its surroundings, as a line integral; a 1 mm titanium wire gives about 0.05
+AGREEMENT = 0.7  # the share of views that must see a line; noise alone gives under half, at any dose
+QUORUM = 0.15  # the share of all views that must see a voxel, if every one of them agrees
+STRIDE_VOXELS = 2
+CHUNK_VOXELS = 2**16
+
+
+class LineVote:
+    """Asks each view whether a voxel lies on a thin bright line.
+
+    A wire does in nearly all views, a cortex only in those that graze it, and a streak in none. Views that miss the
+    voxel abstain, so the vote holds outside the field of view too.
+    """
+
+    def __init__(self, scan: Projections, thick_trace: torch.Tensor, grid: Grid) -> None:
+        reach = LINE_REACH_PIXELS
+        around = F.avg_pool2d(F.pad(scan.values, (reach,) * 4, "replicate"), 2 * reach + 1, stride=1)
+        agrees = (scan.values - around > LINE_HEIGHT) & ~thick_trace
+        hidden = dilate(thick_trace, reach, axes=(1, 2)) & ~agrees  # no line stands out beside thick metal
+        self.ballots = ((agrees.float() - AGREEMENT) * ~hidden)[:, None]
+
+        index_to_mm = np.eye(4)
+        index_to_mm[2::-1] = np.column_stack([np.diag(grid.spacing_mm), grid.first_voxel_mm])
+        _, rows, columns = scan.shape
+        pixel_to_unit = np.array([[2 / columns, 0, 1 / columns - 1], [0, 2 / rows, 1 / rows - 1], [0, 0, 1]])
+        self.matrices = scan.values.new_tensor(pixel_to_unit @ scan.geometry.matrices @ index_to_mm).mT
+
+    def passed(self, voxels: torch.Tensor) -> torch.Tensor:
+        """Those of the voxels, given as rows of z, y, x indices, that win the vote."""
+        tallies = []
+        for chunk in voxels.split(CHUNK_VOXELS):
+            points = chunk.float() @ self.matrices[:, :3] + self.matrices[:, 3:]
+            ballots = F.grid_sample(self.ballots, (points[..., :2] / points[..., 2:])[:, None], align_corners=False)
+            tallies.append(ballots.mean(0).flatten())
+        return voxels[torch.cat(tallies) > (1 - AGREEMENT) * QUORUM]
+
+
+def follow_wires(starts: torch.Tensor, allowed: torch.Tensor, vote: LineVote) -> torch.Tensor:
+    """The mask `starts`, grown through the allowed voxels that win the vote, over gaps of one voxel."""
+    found, untried = starts.clone(), allowed & ~starts
+    steps = torch.cartesian_prod(*[torch.arange(-STRIDE_VOXELS, STRIDE_VOXELS + 1, device=starts.device)] * 3)
+    last = steps.new_tensor(starts.shape) - 1
+    place_values = steps.new_tensor([starts[0].numel(), starts.shape[2], 1])
+    # Thick metal has too many voxels to list the neighbours of each.
+    candidates = (dilate(starts, STRIDE_VOXELS, axes=(0, 1, 2)) & untried).nonzero()
+    while len(candidates):
+        untried[candidates.unbind(1)] = False
+        winners = vote.passed(candidates)
+        found[winners.unbind(1)] = True
+        near = (winners[:, None] + steps).flatten(0, 1).clamp(min=0).minimum(last)
+        numbers = (near[untried[near.unbind(1)]] * place_values).sum(1).unique()
+        candidates = numbers[:, None] // place_values % (last + 1)
+    return found
