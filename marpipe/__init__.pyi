@@ -25,6 +25,9 @@ from .evaluate.tables import rank_variants as rank_variants
 from .inpaint.biharmonic import inpaint_biharmonic as inpaint_biharmonic
 from .inpaint.linear import inpaint_linear as inpaint_linear
 from .inpaint.mpn import inpaint_mpn as inpaint_mpn
+from .inpaint.restore import restore_metal as restore_metal
+from .inpaint.score import inpaint_score as inpaint_score
+from .inpaint.score import inpaint_score_samples as inpaint_score_samples
 from .inpaint.score_pc import inpaint_score_pc as inpaint_score_pc
 from .io.geometries import read_geometry as read_geometry
 from .io.geometries import thin_geometry as thin_geometry
@@ -39,6 +42,9 @@ from .operators.fdk import fdk as fdk
 from .operators.projection import project as project
 from .pipeline.plan import check as check
 from .pipeline.runner import run as run
+from .segment.threshold import find_metal as find_metal
+from .segment.threshold import segment_threshold as segment_threshold
+from .segment.threshold import widen_trace as widen_trace
 from .simulate.coverage import place_implants_covering as place_implants_covering
 from .simulate.detector import add_noise as add_noise
 from .simulate.implants import Implant as Implant
@@ -57,6 +63,7 @@ from .simulate.pose import pose_volume as pose_volume
 from .simulate.scan import Simulation as Simulation
 from .simulate.scan import metal_trace as metal_trace
 from .simulate.scan import simulate_scan as simulate_scan
+from .simulate.scanner import circular_geometry as circular_geometry
 from .training.pack import make_pack as make_pack
 from .training.recipe import read_recipe as read_recipe
 from .training.train import train as train

@@ -1,0 +1,33 @@
+"""Pictures and colour bars that live inside an HTML page."""
+
+import base64
+import io
+
+import numpy as np
+
+from marpipe.evaluate.figures import Scale
+
+LEVELS = 255  # the palette's last colour is for marked pixels
+
+
+def image_uri(pixels: np.ndarray, scale: Scale) -> str:
+    """The picture as a PNG in a data URI."""
+    from PIL import Image, ImageColor
+
+    levels = np.clip((pixels - scale.low) / (scale.high - scale.low), 0, 1) * (LEVELS - 1)
+    image = Image.fromarray(np.nan_to_num(levels.round(), nan=LEVELS).astype(np.uint8))
+    image.putpalette(_colors(scale, LEVELS).tobytes() + bytes(ImageColor.getrgb(scale.marked_color)))
+    image.save(encoded := io.BytesIO(), "PNG")
+    return "data:image/png;base64," + base64.b64encode(encoded.getvalue()).decode()
+
+
+def gradient(scale: Scale) -> str:
+    """The colour bar, as a CSS background."""
+    stops = ", ".join("#" + color.tobytes().hex() for color in _colors(scale, 11))
+    return f"linear-gradient(to right, {stops})"
+
+
+def _colors(scale: Scale, count: int) -> np.ndarray:
+    from matplotlib import colormaps
+
+    return colormaps[scale.colormap](np.linspace(0, 1, count), bytes=True)[:, :3]
