@@ -12,8 +12,8 @@ def find_stage(name: str) -> Callable[..., Any]:
     """The stage of this name. Only its own module is imported."""
     if name not in STAGES and name in dir(marpipe):
         getattr(marpipe, name)
-    if name not in STAGES:
-        raise MarpipeError(f"Unknown stage '{name}'. {suggest(name, all_stages())}")
+    if name not in STAGES and name not in all_stages():
+        raise MarpipeError(f"Unknown stage '{name}'. {suggest(name, STAGES)}")
     return STAGES[name]
 
 

@@ -10,6 +10,7 @@ from marpipe.pipeline.entries import Entry
 Definitions = dict[str, Entry]
 
 RESERVED = ("case", "out", "run", "variant")
+STEP_EXAMPLE = "name: {stage: ..., setting: value}"
 
 
 def edited(definitions: Definitions, edit: Definitions) -> Definitions:
@@ -19,9 +20,12 @@ def edited(definitions: Definitions, edit: Definitions) -> Definitions:
         if name in definitions:
             patches = definitions[name].is_step and isinstance(entry.value, dict)
             result[name] = _patched(definitions[name], entry) if patches else entry
-        elif entry.is_step:
+        elif entry.is_step or (not definitions and str(entry.value).startswith("$")):
+            # Only a first file may name a bare reference: in an edit, a new name for one is likely a typing slip.
             check_name(name, entry)
             result[name] = entry
+        elif not definitions:
+            entry.report(f"The step '{name}' names no `stage`. Write it as `{STEP_EXAMPLE}`.")
         else:
             entry.report(f"'{name}' is not a parameter or a step, and names no `stage`. {suggest(name, definitions)}")
     return result

@@ -5,11 +5,10 @@ from pathlib import Path
 
 from marpipe.core.errors import MarpipeError, suggest
 from marpipe.io.yaml_file import Document, find_yaml, read_yaml
-from marpipe.pipeline.edits import Definitions, check_name, edited
+from marpipe.pipeline.edits import STEP_EXAMPLE, Definitions, check_name, edited
 from marpipe.pipeline.entries import Entry
 
 SECTIONS = ("extends", "description", "parameters", "steps", "cases", "variants", "sweep", "summary")
-STEP_EXAMPLE = "name: {stage: ..., setting: value}"
 
 
 @dataclass
@@ -26,7 +25,9 @@ class Source:
     summary: Definitions = field(default_factory=dict)
 
     def problems(self) -> list[str]:
-        return [message for document in self.documents for _, message in sorted(document.problems)]
+        """One message for each cause, whose first sentence names it. The remedy may differ between branches."""
+        messages = [message for document in self.documents for _, message in sorted(document.problems)]
+        return list({message.partition(". ")[0]: message for message in messages}.values())
 
 
 def read_source(path: Path, device_kind: str, extended_by: tuple[Path, ...] = ()) -> Source:

@@ -60,6 +60,8 @@ BASE = "parameters: {n: 1}\nsteps: {a: {stage: shift, x: 0, steps: $n}, p: {stag
     ("addition", "message"),
     [
         ("variants: {v: {aa: {steps: 2}}}", "Did you mean 'a'"),
+        ("variants: {v: {aa: $p.number}}", "Did you mean 'a'"),
+        ("variants: {v: {n: $nothing}, w: {n: $nothing, more: {stage: number}}}", "$nothing is not"),
         ("variants: {v: {a: {steps: 0}}}", "greater than 0"),
         ("variants: {v: {a: {steps: true}}}", "valid integer"),
         ("variants: {v: {a: {steps: {cpu: 1, cuda: -1}}}}", "greater than 0"),

@@ -198,3 +198,12 @@ def test_running_out_of_memory_is_the_users_error_but_a_bug_is_not(write, monkey
         mp.run(study, parameters={"count": 2**58})
     with pytest.raises(RuntimeError, match="negative"):
         mp.run(study)
+
+
+def test_a_named_reference_can_be_replaced_by_a_step(write):
+    study = """
+    steps: {made: {stage: pair, x: 3}, x: $made.number, y: {stage: scale, x: $x}}
+    cases: {given: {}, other: {x: {stage: number, value: 5}}}
+    summary: {rows: {stage: table, rows: $y}}
+    """
+    assert list(mp.run(write(study)).summary["rows"].values()) == [6, 10]
