@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from marpipe.core.errors import MarpipeError
 from marpipe.core.geometry import Geometry
 from marpipe.core.grid import Grid, Triple
+from marpipe.core.transfer import move
 
 WATER_PER_MM = 0.02
 AIR_HU = -1000.0
@@ -55,7 +56,7 @@ class Volume:
         )
 
     def numpy(self) -> np.ndarray:
-        return self.hu.numpy(force=True)
+        return _numpy(self.hu)
 
     def __repr__(self) -> str:
         return f"Volume({self.grid}, on {self.hu.device})"
@@ -100,7 +101,7 @@ class Projections:
         return Projections(values, self.geometry, water_per_mm=self.water_per_mm, notes=self.notes + notes)
 
     def numpy(self) -> np.ndarray:
-        return self.values.numpy(force=True)
+        return _numpy(self.values)
 
     def __repr__(self) -> str:
         return f"Projections({self.geometry}, on {self.values.device})"
@@ -125,7 +126,7 @@ class Trace:
         return self.geometry.shape
 
     def numpy(self) -> np.ndarray:
-        return self.mask.numpy(force=True)
+        return _numpy(self.mask)
 
     def __repr__(self) -> str:
         return f"Trace({self.geometry}, {self.mask.count_nonzero() / self.mask.numel():.1%} metal)"
@@ -139,6 +140,10 @@ def require_same_geometry(first: Projections | Trace, second: Projections | Trac
             f"The {type(first).__name__} and the {type(second).__name__} have different geometries ({how}). "
             "Make both from the same scan."
         )
+
+
+def _numpy(tensor: torch.Tensor) -> np.ndarray:
+    return move(tensor, torch.device("cpu")).numpy(force=True)
 
 
 def _tensor(values: ArrayLike | torch.Tensor, what: str) -> torch.Tensor:

@@ -1,15 +1,18 @@
 """Filtered backprojection for cone beams."""
 
+from functools import partial
 from typing import Literal
 
 import torch
 
 from marpipe.core.data import AIR_HU, Projections, Volume
+from marpipe.core.device import compute_device
 from marpipe.core.stage import stage
-from marpipe.operators.backprojection import Shape, Spacing
+from marpipe.operators.backprojection import Shape, Spacing, sum_views
 from marpipe.operators.filtering import filtering_for
 from marpipe.operators.ramp import Filter
-from marpipe.operators.tables import tables_for
+
+PRODUCT_TYPES = {"cpu": torch.float32, "cuda": torch.float16}  # of the filter's matrix product
 
 
 @stage
@@ -19,18 +22,26 @@ def fdk(
     shape: Shape | None = None,
     spacing_mm: Spacing | None = None,
     filter: Filter = "ram-lak",
+    extrapolate: bool = True,
     outside: Literal["air", "keep"] = "air",
 ) -> Volume:
-    """Reconstruct a volume by the method of Feldkamp, Davis and Kress."""
-    from marpipe.operators.cpu import backprojection
+    """Reconstruct a volume by the method of Feldkamp, Davis and Kress.
 
-    grid = scan.geometry.grid(shape, spacing_mm)
-    filtered = filtering_for(scan.geometry, filter, scan.values.device)(scan.values, slice(None), scan.water_per_mm)
-    tables = tables_for(scan.geometry, grid, scan.values.device)
-    out = torch.zeros(grid.shape)
-    pad = torch.nn.functional.pad
-    bordered = pad(
-        pad(tables.scan(filtered.mT), (1,) * 4, "replicate"), (1,) * 4, value=torch.nan if outside == "air" else 0
+    Short arcs, uneven angles, wobble, and offset or turned detectors are weighted from the geometry.
+    `shape` and `spacing_mm` (z, y, x) default to the field of view. `filter` trades sharpness for noise, from
+    `ram-lak` to `hann`. `extrapolate` continues rows that the detector cuts off, as a water cylinder would.
+    Voxels that some view misses become air; `outside="keep"` leaves them their incomplete sums.
+    """
+    device, grid = compute_device(scan.values), scan.geometry.grid(shape, spacing_mm)
+    filtering = filtering_for(scan.geometry, filter, device, PRODUCT_TYPES[device.type])
+    hu = sum_views(
+        scan.values,
+        filtering.geometry,
+        grid,
+        device,
+        filtering=partial(filtering, water_per_mm=scan.water_per_mm, extrapolate=extrapolate),
+        copies=filtering.copies,
+        fence=outside == "air",
+        start=AIR_HU,
     )
-    backprojection.backproject(bordered, tables, out, weighted=True)
-    return Volume(out.nan_to_num_(0).mul_(1000 / scan.water_per_mm).add_(AIR_HU), grid.spacing_mm)
+    return Volume(hu.nan_to_num_(AIR_HU), grid.spacing_mm)

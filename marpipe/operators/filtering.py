@@ -1,56 +1,105 @@
 """FDK's weighting and filtering, the same for the CPU and the GPU."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
+from torch.nn import functional
 
-from marpipe.core.errors import MarpipeError
 from marpipe.core.geometry import Geometry
 from marpipe.operators.orbit import Orbit
 from marpipe.operators.ramp import TAIL, Filter, knots, ramp_matrix, tails
 from marpipe.operators.tables import remembered
 
-OFFSET = 0.1  # a detector counts as offset when its axis is further from its middle than this share of its width
+LEVELS = 17  # rows at which the weights are exact; they are so smooth that the rest are interpolated
+LEVEL_ROLL = np.tan(np.deg2rad(2))  # rows that lean less than this from the orbit's plane are filtered as they lie
+ROW_PEAK, MATRIX_GAIN = 512, 32  # these put both factors and their product well inside a half float's range
 
 
-@dataclass(frozen=True)
 class Filtering:
-    geometry: Geometry  # of the filtered views
-    weights: torch.Tensor  # (views, 1, knots)
-    squares: torch.Tensor  # (views, 2, knots)
-    heights: torch.Tensor  # (rows, 1)
-    distances: torch.Tensor
-    matrix: torch.Tensor
-    pitch_mm: float
+    """Turns views into what FDK backprojects along the rays of `geometry`, which is widened if it was offset."""
 
-    def __call__(self, values: torch.Tensor, views: slice, water_per_mm: float) -> torch.Tensor:
-        before, after = tails(values, self.distances, water_per_mm * self.pitch_mm).unbind(-2)
-        rows = torch.cat([before.flip(-1), values, after], dim=-1)
-        level, square = self.squares[views].split(1, dim=1)
-        rows *= self.weights[views] * (square + (self.heights - level) ** 2).rsqrt()
-        return self.matrix @ rows.diff().mT
+    def __init__(self, geometry: Geometry, name: Filter, device: torch.device, product: torch.dtype) -> None:
+        orbit = Orbit(geometry.sources)
+        column_rise, row_rise = (
+            np.abs(steps @ orbit.axis) / np.linalg.norm(steps, axis=1)
+            for steps in (geometry.column_steps, geometry.row_steps)
+        )
+        self._turned = column_rise.mean() > row_rise.mean()
+        if self._turned:
+            geometry = _with_steps(geometry, geometry.row_steps, geometry.column_steps, geometry.shape[:0:-1])
+        overlap = orbit.overlap(geometry)
+        self._columns = geometry.columns
+        self._wanted = _widened(geometry, orbit) if overlap else range(geometry.columns)
+        self.geometry = geometry.window(range(geometry.rows), self._wanted) if overlap else geometry
+
+        self._shears, self._margin = None, 0
+        if np.minimum(column_rise, row_rise).max() > LEVEL_ROLL:
+            shears = (geometry.column_steps @ orbit.axis) / (geometry.row_steps @ orbit.axis)
+            self._shears = torch.tensor(shears, dtype=torch.float32, device=device)
+            self._margin = int(np.ceil(np.abs(shears).max() * (len(self._wanted) - geometry.columns / 2)))
+            level = geometry.column_steps - shears[:, None] * geometry.row_steps
+            shape = geometry.rows + 2 * self._margin, geometry.columns
+            geometry = _with_steps(geometry, level, geometry.row_steps, shape)
+
+        known = knots(geometry.columns)
+        rows = torch.linspace(0, geometry.rows - 1, LEVELS, dtype=torch.float32, device=device)[:, None]
+        self._weights = orbit.weights(geometry, rows, torch.as_tensor(known).to(rows), overlap)[None]
+        self._heaviest = self._weights.amax()
+        self._distances = torch.as_tensor(-known[TAIL - 1 :: -1]).to(rows)
+        self._pitch_mm = float(np.median(np.linalg.norm(geometry.column_steps, axis=1) * geometry.matrices[:, 2, 3]))
+        matrix = torch.from_numpy(ramp_matrix(name, geometry.columns, np.array(self._wanted)).T * MATRIX_GAIN)
+        matrix = functional.pad(matrix, (0, -matrix.shape[1] % 8, 0, -matrix.shape[0] % 8))  # as matrix units like it
+        self._matrix = matrix.to(device, product).contiguous()
+        self.copies = 7 * geometry.rows / self.geometry.rows  # of a view, in memory at once
+
+    def __call__(
+        self, values: torch.Tensor, views: slice, *, water_per_mm: float, extrapolate: bool = True
+    ) -> torch.Tensor:
+        """These views of the scan, weighted and filtered, in thousandths of water."""
+        values = values.mT if self._turned else values
+        middle = (self._columns - 1) / 2
+        if self._shears is not None:
+            values = _sheared(values, -self._shears[views], middle, self._margin)
+        ends = tails(values, self._distances, water_per_mm * abs(self._pitch_mm)) * extrapolate
+        rows = torch.cat([ends[..., 0, :].flip(-1), values, ends[..., 1, :]], dim=-1)
+        unit = (torch.linalg.vector_norm(values, torch.inf) + 1e-12) * self._heaviest / ROW_PEAK
+        rows *= functional.interpolate(
+            self._weights[:, views] / unit, rows.shape[1:], mode="bilinear", align_corners=True
+        )[0]
+
+        differences = rows.new_empty((*rows.shape[:2], len(self._matrix)), dtype=self._matrix.dtype)
+        differences[..., rows.shape[2] - 1 :] = 0
+        torch.sub(rows[..., 1:], rows[..., :-1], out=differences[..., : rows.shape[2] - 1])
+        del rows
+        filtered = (differences @ self._matrix)[..., : len(self._wanted)]
+        filtered = filtered * (unit * (1000 / water_per_mm / MATRIX_GAIN)).view(1)
+        if self._shears is not None:
+            filtered = _sheared(filtered, self._shears[views], middle - self._wanted.start, -self._margin)
+        return filtered
 
 
-@remembered(8)
-def filtering_for(geometry: Geometry, name: Filter, device: torch.device) -> Filtering:
-    orbit = Orbit(geometry)
-    columns = knots(geometry.columns)
-    directions = orbit.directions(geometry, columns)
-    fan = orbit.fan_angles(directions)
-    step, first = directions[:, TAIL + 1] - directions[:, TAIL], directions[:, TAIL]
-    weights = orbit.sweeps(directions) * orbit.shares(fan, None) / np.abs((step.conj() * first).imag)[:, None]
-    pitch = np.linalg.norm(geometry.row_steps, axis=1)[:, None]
-    rays = (geometry.first_pixels - geometry.sources)[:, None] + columns[:, None] * geometry.column_steps[:, None]
-    level = -(rays * geometry.row_steps[:, None]).sum(axis=2) / pitch**2
-    square = (rays**2).sum(axis=2) / pitch**2 - level**2
-    arrays = (
-        (weights / pitch)[:, None],
-        np.stack([level, square], axis=1),
-        np.arange(geometry.rows)[:, None],
-        -columns[TAIL - 1 :: -1],
-        ramp_matrix(name, geometry.columns, np.arange(geometry.columns)),
-    )
-    return Filtering(
-        geometry, *(torch.tensor(a, dtype=torch.float32, device=device) for a in arrays), geometry.pixel_at_isocenter_mm
-    )
+@remembered(4)
+def filtering_for(geometry: Geometry, name: Filter, device: torch.device, product: torch.dtype) -> Filtering:
+    return Filtering(geometry, name, device, product)
+
+
+def _with_steps(geometry: Geometry, across: np.ndarray, up: np.ndarray, shape: tuple[int, ...]) -> Geometry:
+    return Geometry(np.hstack([geometry.sources, geometry.centers, across, up]), rows=shape[0], columns=shape[1])
+
+
+def _widened(geometry: Geometry, orbit: Orbit) -> range:
+    """The columns of a detector that reaches as far on the near side of the axis as this one does on the far side."""
+    reach = orbit.reach(geometry)
+    near, far = np.tan(np.sort(reach))
+    extra = int(geometry.columns * (far - near) / (far + near))
+    return range(-extra, geometry.columns) if reach[0] < reach[1] else range(geometry.columns + extra)
+
+
+def _sheared(values: torch.Tensor, shears: torch.Tensor, pivot: float, margin: int) -> torch.Tensor:
+    """Each column slid along itself by its distance from the pivot times the shear, with `margin` more rows each end."""
+    views, rows, columns = values.shape
+    column = torch.arange(columns, dtype=values.dtype, device=values.device)
+    row = torch.arange(-margin, rows + margin, dtype=values.dtype, device=values.device)[:, None]
+    places = values.new_empty((views, len(row), columns, 2))
+    places[..., 0] = (2 * column + 1) / columns - 1
+    torch.add((2 * row + 1) / rows - 1, shears[:, None, None] * (column - pivot), alpha=2 / rows, out=places[..., 1])
+    return functional.grid_sample(values[:, None], places, "bicubic", "border", align_corners=False)[:, 0]

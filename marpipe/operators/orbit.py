@@ -1,33 +1,34 @@
 """How much each ray counts in FDK, worked out from the poses themselves."""
 
 import numpy as np
+import torch
 
 from marpipe.core.errors import MarpipeError
 from marpipe.core.geometry import Geometry
+from marpipe.core.progress import announce
 
 TURN = 2 * np.pi
 TAPER = np.deg2rad(30)  # over which the views at the end of an arc fade in
 WIDEST_STEP = np.deg2rad(20)  # a gap wider than this and than three usual steps is left to the opposite rays
+OFFSET = 0.8  # a detector is offset if it reaches less than this share as far to one side of the axis as to the other
 
 
 class Orbit:
     """The circle that the source follows, and the arcs of it that were scanned."""
 
-    def __init__(self, geometry: Geometry) -> None:
-        if geometry.views < 3:
-            raise MarpipeError(f"FDK needs views all round the object, not {geometry.views}. Use the whole scan.")
-        middle = geometry.sources.mean(axis=0)
-        plane = np.linalg.svd(geometry.sources - middle, full_matrices=False)[2][:2]
+    def __init__(self, sources: np.ndarray) -> None:
+        if len(sources) < 3:
+            raise MarpipeError(f"FDK needs views from all round the object, not {len(sources)}. Use the whole scan.")
+        middle = sources.mean(axis=0)
+        plane = np.linalg.svd(sources - middle, full_matrices=False)[2][:2]
         self.axis = np.cross(*plane)
-        self._plane = plane[0] + 1j * plane[1]  # points of the orbit's plane are complex numbers
-        flat = (geometry.sources - middle) @ self._plane
-        terms = np.stack([2 * flat.real, 2 * flat.imag, np.ones(len(flat))], axis=1)
+        self._plane = plane[0] + 1j * plane[1]  # a point of the orbit's plane is a complex number
+        flat = (sources - middle) @ self._plane
+        terms = np.stack([2 * flat.real, 2 * flat.imag, np.full(len(flat), np.abs(flat).max())], axis=1)
         (x, y, _), _, rank, _ = np.linalg.lstsq(terms, np.abs(flat) ** 2, rcond=1e-9)
-        self.center = middle + x * plane[0] + y * plane[1]
         self._sources = flat - complex(x, y)
         radii = np.abs(self._sources)
-        self.radius_mm = float(radii.mean())
-        if rank < 3 or max(np.ptp(geometry.sources @ self.axis) * 10, np.ptp(radii) * 3) > self.radius_mm:
+        if rank < 3 or max(np.ptp(sources @ self.axis) * 10, np.ptp(radii) * 3) > radii.mean():
             raise MarpipeError(
                 "FDK needs a source that circles the object in one plane, and this one does not. "
                 "Check the geometry, or reconstruct a helical or free orbit with an iterative method."
@@ -41,56 +42,101 @@ class Orbit:
         angles, group, repeats = np.unique(rounded, return_inverse=True, return_counts=True)
         steps = np.diff(angles, append=angles[0] + TURN)
         usual = np.quantile(steps, 0.75, method="lower")
-        gaps = steps > max(3 * usual, WIDEST_STEP) if len(steps) > 3 else steps > np.pi
-        gaps |= (steps > 1.5 * usual) & (steps > np.pi / 2)
-        self._gap_starts, self._gap_widths = angles[gaps] + usual / 2, steps[gaps] - usual
-        self.arc_deg = float(np.rad2deg(TURN - self._gap_widths.sum()))
-        if self.arc_deg < 179:
+        gaps = (steps > max(3 * usual, WIDEST_STEP)) | (steps > max(1.5 * usual, np.pi / 2))
+        self.gaps = list(zip(angles[gaps] + usual / 2, steps[gaps] - usual, strict=True))  # start, width
+        self.arc_deg = float(np.rad2deg(TURN - sum(width for _, width in self.gaps)))
+        if (missing := self._unmeasured_deg(0)) > 1:
             raise MarpipeError(
-                f"The scan's arc of {self.arc_deg:.0f} degrees is too short for FDK, which needs 180 degrees plus the "
-                "fan angle. Check that the angles are in degrees, or reconstruct with an iterative method."
+                f"The scan's arc of {self.arc_deg:.0f} degrees is too short for FDK: it misses {missing:.0f} of the "
+                "180 degrees of directions. Check that the angles are in degrees, or use an iterative method."
             )
         steps[gaps] = usual
-        rises = np.where(gaps, 0, np.roll(means := np.bincount(group, radii) / repeats, -1) - means)
-        moves = rises / means + 1j * steps
+        means = np.bincount(group, radii) / repeats
+        moves = np.where(gaps, 0, np.roll(means, -1) / means - 1) + 1j * steps
         self._moves = self._sources * ((moves + np.roll(moves, 1)) / 2 / repeats)[group]
 
-    def directions(self, geometry: Geometry, columns: np.ndarray) -> np.ndarray:
-        """For each view, the rays through these columns that lie in the orbit's plane."""
-        rays = geometry.first_pixels - geometry.sources, geometry.column_steps
-        up = geometry.row_steps / (geometry.row_steps @ self.axis)[:, None]
-        first, step = ((ray - (ray @ self.axis)[:, None] * up) @ self._plane for ray in rays)
-        return first[:, None] + step[:, None] * columns
+    def reach(self, geometry: Geometry) -> np.ndarray:
+        """The fan angles of the first and the last column, each where it comes closest to the axis."""
+        corners = torch.tensor([[0.0], [geometry.rows - 1]]), torch.tensor([0.0, geometry.columns - 1])
+        fans = self._fan_angles(geometry, *corners).flatten(0, 1).numpy()
+        fans = fans * np.sign(fans[:, 1:] - fans[:, :1])  # whichever way the columns run
+        return np.array([-fans[:, 0].max(), fans[:, 1].min()])
 
-    def fan_angles(self, directions: np.ndarray) -> np.ndarray:
-        """The angle between each ray and the one through the axis."""
-        return np.angle(directions / -self._sources[:, None])
+    def overlap(self, geometry: Geometry) -> tuple[float, float] | None:
+        """For an offset detector, the signed fan angle of its near edge and the angle over which it fades in."""
+        reach = self.reach(geometry)
+        if (near := reach.min()) <= 0:
+            raise MarpipeError(
+                "The detector does not cover the rotation axis in every view, so the middle of the object was not "
+                "measured. Check the detector's offset in the geometry."
+            )
+        if (missing := self._unmeasured_deg(near)) > 1:
+            announce(
+                f"The arc of {self.arc_deg:.0f} degrees is {missing:.0f} short of 180 plus the fan angle, "
+                "so FDK's values are approximate towards one edge of the field of view."
+            )
+        if self.gaps or near > OFFSET * reach.max():
+            return None
+        edges = self._fan_angles(geometry, torch.zeros(1, 1), torch.tensor([0.0, geometry.columns - 1]))[0, 0]
+        return float(np.copysign(near, edges[reach.argmin()])), float(min(2 * near, reach.max() - near))
 
-    def sweeps(self, directions: np.ndarray) -> np.ndarray:
-        """The area that each ray sweeps as the source passes through its view."""
-        return np.abs((directions.conj() * self._moves[:, None]).imag)
+    def weights(
+        self, geometry: Geometry, rows: torch.Tensor, columns: torch.Tensor, overlap: tuple[float, float] | None
+    ) -> torch.Tensor:
+        """What FDK multiplies these pixels by before a ramp filter along the rows, in units of pixels.
 
-    def shares(self, fan: np.ndarray, edges: tuple[float, float] | None) -> np.ndarray:
-        """Each ray's share of its line, which the opposite ray measures again if the arc and detector reach it.
-
-        `edges` are the fan angles of the near and the far edge of an offset detector.
+        That is the distance that the source moves across the ray, times the ray's share of its line. On a circle
+        it is the usual cosine weight.
         """
-        angles = self._angles[:, None]
-        own, opposite = self._trust(angles), self._trust(angles + np.pi + 2 * fan) if self._gap_widths.size else 1.0
-        if edges is not None:
-            near = edges[0]
-            own, opposite = own * _fade((1 - fan / near) / 2), opposite * _fade((1 + fan / near) / 2)
-        return np.broadcast_to(own / np.maximum(own + opposite, 1e-30), fan.shape)
+        rays = _ray_terms(geometry)
+        flat = rays @ self._plane
+        normals = np.cross(geometry.column_steps, geometry.row_steps)
+        distance = np.abs((rays[:, 0] * normals).sum(axis=1)) / np.abs(normals @ self._plane)
+        across = (flat.conj() * self._moves[:, None]).imag / (distance * np.abs(flat[:, 1]))[:, None]
+        lengths = sum(_over_pixels(rays[..., axis], rows, columns) ** 2 for axis in range(3)) ** 0.5
+        weights = _over_pixels(across, rows, columns).abs() / lengths
+        if not self.gaps and overlap is None:
+            return weights / 2
+        fan = self._fan_angles(geometry, rows, columns)
+        angles = torch.as_tensor(self._angles).to(fan)[:, None, None]
+        own, opposite = self._trust(angles), self._trust(angles + np.pi + 2 * fan)
+        if overlap is not None:
+            near, width = overlap
+            outward = fan * np.sign(near)
+            own, opposite = _fade((abs(near) - outward) / width), _fade((abs(near) + outward) / width)
+        return weights * own / (own + opposite).clamp(min=1e-30)
 
-    def _trust(self, angles: np.ndarray) -> np.ndarray:
-        trust = np.ones(angles.shape)
-        for start, width in zip(self._gap_starts, self._gap_widths, strict=True):
+    def _fan_angles(self, geometry: Geometry, rows: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
+        """The angle in the orbit's plane from the ray through the axis to each of these."""
+        turned = _ray_terms(geometry) @ self._plane / -self._sources[:, None]
+        return torch.atan2(_over_pixels(turned.imag, rows, columns), _over_pixels(turned.real, rows, columns))
+
+    def _trust(self, angles: torch.Tensor) -> torch.Tensor:
+        """1 well inside a scanned arc, falling to 0 at its ends (Noo et al. 2002)."""
+        trust = torch.ones_like(angles)
+        for start, width in self.gaps:
             past = (angles - start) % TURN
             trust *= _fade((past - width) / TAPER) * _fade((TURN - past) / TAPER)
         return trust
 
+    def _unmeasured_deg(self, fan: float) -> float:
+        """How many degrees of lines at this fan angle were measured from neither end."""
+        angles = torch.arange(3600) * (TURN / 3600)
+        missed = (self._trust(angles) == 0) & (self._trust(angles + np.pi + 2 * fan) == 0)
+        return int(missed.sum()) / (10 if fan else 20)
 
-def _fade(position: np.ndarray) -> np.ndarray:
+
+def _ray_terms(geometry: Geometry) -> np.ndarray:
+    return np.stack([geometry.first_pixels - geometry.sources, geometry.column_steps, geometry.row_steps], axis=1)
+
+
+def _over_pixels(terms: np.ndarray, rows: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
+    """A quantity that is linear across each view, from its value at pixel [0, 0] and its two slopes."""
+    first, per_column, per_row = torch.as_tensor(terms).to(rows)[:, :, None, None].unbind(1)
+    return first + per_row * rows + per_column * columns
+
+
+def _fade(position: torch.Tensor) -> torch.Tensor:
     """A smooth rise from 0 to 1 as the position goes from 0 to 1."""
-    position = position.clip(0, 1)
+    position = position.clamp(0, 1)
     return position * position * (3 - 2 * position)

@@ -19,7 +19,7 @@ WINDOWS = {  # of the frequency in cycles a pixel
 def knots(columns: int) -> np.ndarray:
     """The columns at which a row is known: every pixel, and ever sparser ones for a detector's width each side."""
     counts = np.arange(1, TAIL + 1)
-    tail = counts + np.round(columns * (counts / TAIL) ** 2.5).astype(int)
+    tail = counts + np.round(columns * np.linspace(0, 1, TAIL) ** 2.5).astype(int)
     return np.concatenate([-tail[::-1], np.arange(columns), columns - 1 + tail])
 
 

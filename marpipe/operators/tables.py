@@ -77,7 +77,10 @@ def remembered(count: int) -> Callable[[Callable[..., R]], Callable[..., R]]:
         def compute(*keys: _Exact) -> R:
             return function(*(key.value for key in keys))
 
-        return functools.wraps(function)(lambda *arguments: compute(*map(_Exact.of, arguments)))
+        def lookup(*arguments: Any) -> R:
+            return compute(*map(_Exact.of, arguments))
+
+        return functools.update_wrapper(lookup, function)
 
     return decorate
 

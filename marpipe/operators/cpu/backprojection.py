@@ -9,9 +9,12 @@ from marpipe.operators.tables import DETECTOR_BORDER, Tables
 LINES = 32  # neighbouring lines of voxels meet the same pixels, so they visit each view together
 
 
-def backproject(bordered: torch.Tensor, tables: Tables, out: torch.Tensor, *, weighted: bool) -> None:
-    """Add the sum over views to `out`. Beyond its border, a view repeats the border's outermost value."""
-    scan, matrices, volume = bordered.contiguous().numpy(), tables.matrices.numpy(), tables.volume(out).numpy()
+def backproject(values: torch.Tensor, tables: Tables, out: torch.Tensor, *, weighted: bool, fence: bool) -> None:
+    """Add the sum over views to `out`. The border is zero, or with `fence` the edge once more and then NaN."""
+    scan = tables.scan(values).numpy()
+    scan = np.pad(scan, ((0, 0), (1, 1), (1, 1)), "edge" if fence else "constant")
+    scan = np.ascontiguousarray(np.pad(scan, ((0, 0), (1, 1), (1, 1)), constant_values=np.nan if fence else 0))
+    matrices, volume = tables.matrices.numpy(), tables.volume(out).numpy()
     in_threads(lambda plane: _backproject(scan, matrices, plane, tables.upright, weighted, volume[plane]), len(volume))
 
 

@@ -9,24 +9,47 @@ from marpipe.operators.tables import VOLUME_BORDER, Tables
 COLUMNS = 16  # neighbouring columns cross the same voxels, so they walk through the volume together
 
 
-def pack_volume(values: torch.Tensor, tables: Tables) -> torch.Tensor:
-    """The volume in the kernels' order, inside its empty border."""
-    ordered = tables.volume(values)
-    packed = torch.zeros([size + 2 * VOLUME_BORDER for size in ordered.shape])
-    inside = packed[(slice(VOLUME_BORDER, -VOLUME_BORDER),) * 3]
-    for plane, source in zip(inside, ordered, strict=True):
-        plane.copy_(source)
+def pack_volume(values: torch.Tensor, tables: Tables, *, hu: bool) -> np.ndarray:
+    """The volume as the kernels read it. `hu` turns Hounsfield units into thousandths of water."""
+    volume = tables.volume(values).numpy()
+    packed = np.zeros(np.add(volume.shape, 2 * VOLUME_BORDER), np.float32)
+    in_threads(lambda plane: _pack(volume[plane], hu, packed[plane + VOLUME_BORDER]), len(volume))
     return packed
 
 
-def project(packed: torch.Tensor, tables: Tables, out: torch.Tensor) -> None:
-    """Write the line integrals through a packed volume to `out`."""
-    volume, rays, scan = packed.numpy(), tables.rays.numpy(), tables.scan(out).numpy()
-    spacing = np.array(tables.spacing_mm)
+def project(packed: np.ndarray, tables: Tables, out: torch.Tensor, gain: float) -> None:
+    """Add the line integrals through a packed volume, times the gain, to `out`."""
+    rays, scan, spacing = tables.rays.numpy(), tables.scan(out).numpy(), gain * np.array(tables.spacing_mm)
     if tables.upright and not tables.steep:
-        in_threads(lambda view: _project_upright(volume, rays[view], spacing, scan[view]), len(scan))
+        in_threads(lambda view: _project_upright(packed, rays[view], spacing, scan[view]), len(scan))
     else:
-        in_threads(lambda view: _project_any(volume, rays[view], spacing, tables.steep, scan[view]), len(scan))
+        in_threads(lambda view: _project_any(packed, rays[view], spacing, tables.steep, scan[view]), len(scan))
+
+
+def add_adjoint(values: torch.Tensor, tables: Tables, out: torch.Tensor) -> None:
+    """Spread each pixel over the voxels of `out` with the weights that `project` gathers them with."""
+    scan, spacing = tables.scan(values).numpy(), np.array(tables.spacing_mm)
+    slabs = out.tensor_split(min(torch.get_num_threads(), len(out)))  # one a thread, so that no two write one voxel
+
+    def spread(index: int) -> None:
+        volume = tables.volume(slabs[index]).numpy()
+        rays = tables.from_slice(sum(map(len, slabs[:index]))).rays.numpy()
+        sums = np.zeros(np.add(volume.shape, 2 * VOLUME_BORDER), np.float32)
+        for ray, view in zip(rays, scan, strict=True):
+            _spread(view, ray, spacing, tables.steep, sums)
+        volume += sums[(slice(VOLUME_BORDER, -VOLUME_BORDER),) * 3]
+
+    in_threads(spread, len(slabs))
+
+
+@kernel
+def _pack(plane: np.ndarray, hu: bool, packed: np.ndarray) -> None:
+    width, height = plane.shape
+    for left in range(0, width, 16):  # a cache line of the source at a time
+        for z in range(height):
+            for x in range(left, min(left + 16, width)):
+                value = plane[x, z]
+                packed[x + VOLUME_BORDER, z + VOLUME_BORDER] = max(value + np.float32(1000), ZERO) if hu else value
 
 
 @kernel
@@ -77,7 +100,7 @@ def _project_upright(volume: np.ndarray, ray: np.ndarray, spacing: np.ndarray, o
         for column in range(left, min(left + COLUMNS, columns)):
             for row in range(rows):
                 x, y, z = _direction(ray, column, row)
-                out[column, row] = totals[column - left, row] * _length(x, y, z, spacing) / max(abs(x), abs(y))
+                out[column, row] += totals[column - left, row] * _length(x, y, z, spacing) / max(abs(x), abs(y))
 
 
 @kernel
@@ -112,7 +135,25 @@ def _project_any(volume: np.ndarray, ray: np.ndarray, spacing: np.ndarray, steep
                     total += w3 * _blend(voxels, at + up + up + up, side, weights)
                 else:
                     total += below + along * (above - below)
-            out[column, row] = total * step_mm
+            out[column, row] += total * step_mm
+
+
+@kernel
+def _spread(view: np.ndarray, ray: np.ndarray, spacing: np.ndarray, steep: bool, sums: np.ndarray) -> None:
+    voxels = sums.reshape(-1)
+    for column in range(view.shape[0]):
+        for row in range(view.shape[1]):
+            if view[column, row] == 0:
+                continue
+            first, stop, strides, start, slopes, step_mm = _path(sums.shape, ray, spacing, column, row)
+            for plane in range(first, stop):
+                at, across, along = _crossing(plane, strides, start, slopes)
+                weights, levels = _taps(across, slopes[0]), _taps(along, slopes[1] if steep else ZERO)
+                for level in range(4):
+                    share = view[column, row] * step_mm * levels[level]
+                    if share != 0:
+                        for tap in range(4):
+                            voxels[at + np.uint64(tap * strides[1] + level * strides[2])] += share * weights[tap]
 
 
 @kernel
