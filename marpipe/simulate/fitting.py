@@ -101,7 +101,7 @@ def fit_plate_screw(bone: Bone, plate: Plate, pose: np.ndarray) -> Fit | None:
     """A screw through one of a plate's holes, to the far cortex."""
     x_mm, z_mm = bone.rng.choice(plate.holes_mm)
     head = move(np.array([x_mm, plate.underside_mm(x_mm, z_mm) + plate.thickness_mm + 1.5, z_mm]), pose)
-    outward = pose[:3, :3] @ (np.array([0, 1, 0]) + bone.rng.normal(0, 0.08, 3))
+    outward = pose[:3, :3] @ (np.array([x_mm / plate.radius_mm, 1, 0]) + bone.rng.normal(0, 0.08, 3))
     outward /= np.linalg.norm(outward)
     depth_mm = float(bone.depth_mm(head, -outward, reach_mm=90))
     return _screw(bone, head, outward, round(plate.hole_mm - 0.6, 1), depth_mm) if depth_mm > 12 else None

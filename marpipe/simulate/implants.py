@@ -83,7 +83,7 @@ def implant_mask(implants: Implants, like: Volume) -> Volume:
     device, grid = compute_device(like.hu), like.grid
     mask = torch.zeros(grid.shape, device=device)
     counts = np.ceil(np.divide(grid.spacing_mm, _MASK_SAMPLE_MM)).astype(int)
-    offsets_mm = voxel_centers(Grid(counts, np.divide(grid.spacing_mm, counts)), np.eye(4), device).view(-1, 3)
+    offsets_mm = voxel_centers(Grid(counts.tolist(), np.divide(grid.spacing_mm, counts)), np.eye(4), device).view(-1, 3)
     for implant, fraction in zip(implants, implants.fractions(device), strict=True):
         extent = (implant.corners_mm[:, ::-1] - grid.first_voxel_mm) / grid.spacing_mm
         low, high = np.maximum(np.floor(extent.min(0)), 0), np.minimum(np.ceil(extent.max(0)) + 1, grid.shape)

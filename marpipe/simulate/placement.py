@@ -51,10 +51,8 @@ def place_implants(
     - `within_mm`: how far along z from the isocentre an implant may take its hold.
     """
     rng = np.random.default_rng(seed)
-    drawn = rng.integers(1, 4), rng.integers(2, 6), rng.random() < 0.8
-    wires, screws, plate_count = (
-        int(d) if n is None else n for n, d in zip((wires, screws, plates), drawn, strict=True)
-    )
+    drawn = int(rng.integers(1, 4)), int(rng.integers(2, 6)), int(rng.random() < 0.8)
+    wires, screws, plate_count = (d if n is None else n for n, d in zip((wires, screws, plates), drawn, strict=True))
     if not (wires or screws or plate_count or nails or beads or prosthesis or mesh):
         return Implants()
     metals: tuple[Metal, ...] = get_args(Metal)

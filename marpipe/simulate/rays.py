@@ -5,6 +5,7 @@ import math
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import avg_pool2d
 
 from marpipe.core.geometry import Geometry
 from marpipe.operators.projection import line_integrals
@@ -67,12 +68,11 @@ def _hits(implant: Implant, fraction: Tensor, geometry: Geometry, subrays: int) 
     centers = geometry.first_pixels + middles[:, :1] * geometry.column_steps + middles[:, 1:] * geometry.row_steps
     vectors = np.hstack([geometry.sources, centers, geometry.vectors[:, 6:] / subrays])
     window = Geometry(vectors, rows=rows * subrays, columns=columns * subrays).transformed(implant.to_own_frame)
-    thickness_mm = line_integrals(fraction, implant.shape.grid, window).view(-1, rows, subrays, columns, subrays)
-    # Summing slices is many times faster on a CPU than reducing over the two short axes.
-    view, row, column = sum(sum(thickness_mm.unbind(2)).unbind(3)).nonzero(as_tuple=True)  # type: ignore[union-attr]
+    thickness_mm = line_integrals(fraction, implant.shape.grid, window)
+    view, row, column = avg_pool2d(thickness_mm, subrays).nonzero(as_tuple=True)
     first_pixels = (np.arange(geometry.views) * geometry.rows + starts[:, 1]) * geometry.columns + starts[:, 0]
     pixels = view.new_tensor(first_pixels)[view] + row * geometry.columns + column
-    return pixels, thickness_mm[view, row, :, column].flatten(1)
+    return pixels, thickness_mm.view(-1, rows, subrays, columns, subrays)[view, row, :, column].flatten(1)
 
 
 def _windows(implant: Implant, geometry: Geometry) -> tuple[np.ndarray, list[int]]:

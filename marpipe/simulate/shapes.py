@@ -91,7 +91,7 @@ class Wire(Solid):
 
     @property
     def voxel_mm(self) -> float:
-        return self.diameter_mm / 10
+        return self.diameter_mm / 12
 
     def distance_mm(self, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
         return _pointed_rod(x.hypot(y), z, self.diameter_mm / 2, self.length_mm)
@@ -197,7 +197,7 @@ class Plate(Solid):
 
     @property
     def voxel_mm(self) -> float:
-        return 0.3
+        return 0.4
 
     def distance_mm(self, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
         xs, zs, corner_mm = x.numpy(force=True), z.numpy(force=True), self.width_mm / 2
