@@ -6,11 +6,14 @@ channels:
 dependencies:
   - python>=3.11,<3.13
   - astra-toolbox>=2.4
+  - charset-normalizer
   - jinja2
   - lazy-loader
   - matplotlib-base
   - numba
   - numpy
+  - pillow
+  - psutil
   - pydantic>=2.12
   - pytorch>=2.6
   - pyyaml

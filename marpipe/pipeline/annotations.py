@@ -2,7 +2,8 @@
 
 import inspect
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from pathlib import Path
 from types import GenericAlias, NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
@@ -12,6 +13,14 @@ from marpipe.core.results import Outcome
 from marpipe.pipeline.graph import InRunFolder, Reference
 
 _CONVERSIONS = {(int, float), (str, Path), (list, tuple), (tuple, list)}
+
+
+@cache
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """A stage's signature, with its annotations evaluated and `Any` where it has none."""
+    signature, hints = inspect.signature(function), get_type_hints(function)
+    parameters = [item.replace(annotation=hints.get(name, Any)) for name, item in signature.parameters.items()]
+    return signature.replace(parameters=parameters, return_annotation=hints.get("return", Any))
 
 
 def members(annotation: Any) -> list[Any]:
@@ -52,6 +61,7 @@ def types_of(value: Any) -> list[Any]:
     return [Path if isinstance(value, InRunFolder) else type(value)]
 
 
+@cache
 def field_types(annotation: Any) -> dict[str, Any]:
     """The annotated attributes and properties of a class, or nothing if it annotates no attribute."""
     owner = get_origin(annotation) or annotation

@@ -1,32 +1,32 @@
 """A step's arguments, checked against its stage's signature and converted to the types that it declares."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from types import NoneType
-from typing import Any, get_type_hints
+from typing import Any
 
 from marpipe.core.errors import MarpipeError, suggest
 from marpipe.core.files import user_path
 from marpipe.core.results import Outcome
 from marpipe.core.stage import check_argument
-from marpipe.pipeline.annotations import accepts, field_types, mentioned, type_name, types_of
+from marpipe.pipeline.annotations import accepts, field_types, mentioned, signature_of, type_name, types_of
 from marpipe.pipeline.entries import Entry
 from marpipe.pipeline.graph import InRunFolder, Reference, Step, leaves
 
 
 def bind(function: Callable[..., Any], step: Entry, given: dict[str, Entry], *, find_inputs: bool) -> Step:
     """The call that a step stands for, defaults included. With `find_inputs`, files that it reads must exist."""
-    stage, declared, hints = function.__name__, inspect.signature(function).parameters, get_type_hints(function)
+    stage, signature = function.__name__, signature_of(function)
+    declared = signature.parameters
     for name in given.keys() - declared.keys():
         step.value[name].report(f"{stage} has no setting '{name}'. {suggest(name, declared)}")
-    writes = "overwrite" in declared or mentioned(hints.get("return", Any)) <= {Path, NoneType}
+    writes = "overwrite" in declared or mentioned(signature.return_annotation) <= {Path, NoneType}
     arguments = {}
     for name, parameter in declared.items():
         if name in given:
             try:
-                arguments[name] = _converted(function, name, hints.get(name, Any), given[name])
+                arguments[name] = _converted(function, name, parameter.annotation, given[name])
                 if find_inputs and not writes:
                     _require_files(arguments[name])
             except MarpipeError as error:
@@ -35,7 +35,7 @@ def bind(function: Callable[..., Any], step: Entry, given: dict[str, Entry], *, 
         elif parameter.default is not parameter.empty:
             arguments[name] = check_argument(function, name, parameter.default)
         else:
-            step.report(f"{stage} needs '{name}' ({type_name(hints.get(name, Any))}). Add it to the step.")
+            step.report(f"{stage} needs '{name}' ({type_name(parameter.annotation)}). Add it to the step.")
     bound = Step(stage, arguments, step.place)
     # The run's folder was claimed as a whole, so a step may replace what it wrote there before.
     if "overwrite" in declared and "overwrite" not in given and bound.uses_run_folder:

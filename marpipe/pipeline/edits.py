@@ -1,9 +1,9 @@
 """How a case, a variant or an extending file changes the parameters and steps beneath it."""
 
-import inspect
 from collections.abc import Collection
 
 from marpipe.core.errors import MarpipeError, suggest
+from marpipe.pipeline.annotations import signature_of
 from marpipe.pipeline.catalog import find_stage
 from marpipe.pipeline.entries import Entry
 
@@ -49,7 +49,7 @@ def _patched(step: Entry, patch: Entry) -> Entry:
 
 def _argument_names(step: Entry) -> Collection[str]:
     try:
-        return inspect.signature(find_stage(str(step.value["stage"].value))).parameters
+        return signature_of(find_stage(str(step.value["stage"].value))).parameters
     except MarpipeError as error:
         step.value["stage"].report(str(error))
         return ()

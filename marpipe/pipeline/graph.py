@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,7 @@ class Step:
     arguments: dict[str, Any]
     place: str
 
-    @property
+    @cached_property
     def key(self) -> str:
         return f"{self.stage}-{hashlib.sha256(json.dumps(as_json(self.arguments)).encode()).hexdigest()[:16]}"
 

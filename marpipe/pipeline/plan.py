@@ -94,8 +94,12 @@ def _branch_scopes(source: Source, variants: Sequence[str] | None, find_inputs: 
 
     points, unused = sweep_choices(source), set(source.sweep) & set(source.parameters)
     for case, variant in product(case_choices(source), variant_choices(source, variants)):
+        first = resolved(case, variant + points[0])
+        if not source.sweep:
+            yield first
+            continue
         # A sweep multiplies a variant only by the parameters that its steps use and that it does not set itself.
-        used = resolved(case, variant + points[0]).resolved.keys() - {name for own in variant for name in own.edit}
+        used = first.resolved.keys() - {name for own in variant for name in own.edit}
         unused -= used
         swept = [tuple(choice for choice in point if used & choice.edit.keys()) for point in points]
         for point in {_name(point): point for point in swept}.values():

@@ -3,9 +3,8 @@
 import inspect
 import textwrap
 from itertools import groupby
-from typing import Any, get_type_hints
 
-from marpipe.pipeline.annotations import field_types, type_name
+from marpipe.pipeline.annotations import field_types, signature_of, type_name
 from marpipe.pipeline.catalog import all_stages, find_stage
 
 
@@ -26,13 +25,13 @@ def list_stages() -> str:
 def describe_stage(name: str) -> str:
     """A stage's docstring, data, settings and result."""
     function = find_stage(name)
-    hints = get_type_hints(function)
+    signature = signature_of(function)
     sections: dict[str, list[str]] = {name: [_docstring(function)], "Data": [], "Settings": []}
-    for parameter in inspect.signature(function).parameters.values():
+    for parameter in signature.parameters.values():
         default = "" if parameter.default is parameter.empty else f" = {parameter.default!r}"
         section = "Settings" if parameter.kind is parameter.KEYWORD_ONLY else "Data"
-        sections[section].append(f"{parameter.name}: {type_name(hints.get(parameter.name, Any))}{default}")
-    result = hints.get("return", Any)
+        sections[section].append(f"{parameter.name}: {type_name(parameter.annotation)}{default}")
+    result = signature.return_annotation
     fields = (f"  .{field}: {type_name(hint)}" for field, hint in field_types(result).items())
     sections["Result"] = [type_name(result), *fields]
     texts = {title: textwrap.indent("\n".join(lines), "  ") for title, lines in sections.items() if lines}

@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from functools import reduce
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any
 
 from marpipe.core.errors import MarpipeError, suggest
 from marpipe.core.results import Outcome
-from marpipe.pipeline.annotations import field_of
+from marpipe.pipeline.annotations import field_of, signature_of
 from marpipe.pipeline.arguments import bind
 from marpipe.pipeline.catalog import find_stage
 from marpipe.pipeline.edits import RESERVED, Definitions
@@ -71,7 +71,7 @@ class Scope:
             stage.report(str(error))
             return entry.holding(BROKEN)
         step = self.steps[name] = bind(function, entry, given, find_inputs=self.find_inputs)
-        return entry.holding(Reference(step.key, annotation=get_type_hints(function).get("return", Any)))
+        return entry.holding(Reference(step.key, annotation=signature_of(function).return_annotation))
 
     def _resolve(self, entry: Entry) -> Entry:
         if isinstance(entry.value, list):
