@@ -1,6 +1,7 @@
 """YAML files as pydantic models, with every problem reported by file and line."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -25,7 +26,7 @@ def read_model(path: Path, model: type[Model], overrides: Mapping[str, Any] | No
                 mapping[parent] = {}
                 document.overridden[tuple(parents[:depth])] = name
             mapping = mapping[parent]
-        mapping[last] = value
+        mapping[last] = deepcopy(value)
     return validate(document, model)
 
 

@@ -107,3 +107,9 @@ def test_all_of_a_models_problems_are_listed(file):
         f"{path}:2: 'network.width' should be greater than 0, not -1.",
         f"{path}:3: Unknown key 'network.widht'. Did you mean 'width'?",
     ]
+
+
+def test_overrides_leave_the_callers_values_alone(file):
+    network = {"width": 2}
+    assert read_model(file("kind: a"), Recipe, {"network": network, "network.width": 4}).network.width == 4
+    assert network == {"width": 2}
