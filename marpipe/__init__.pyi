@@ -25,6 +25,8 @@ from .evaluate.tables import rank_variants as rank_variants
 from .inpaint.biharmonic import inpaint_biharmonic as inpaint_biharmonic
 from .inpaint.linear import inpaint_linear as inpaint_linear
 from .inpaint.mpn import inpaint_mpn as inpaint_mpn
+from .inpaint.prior import inpaint_prior as inpaint_prior
+from .inpaint.prior import multiview_prior as multiview_prior
 from .inpaint.restore import restore_metal as restore_metal
 from .inpaint.score import inpaint_score as inpaint_score
 from .inpaint.score import inpaint_score_samples as inpaint_score_samples
@@ -38,6 +40,18 @@ from .io.projections import write_projections as write_projections
 from .io.volumes import read_volume as read_volume
 from .io.volumes import write_volume as write_volume
 from .operators.backprojection import backproject as backproject
+from .operators.engines.astra_formats import geometry_from_astra as geometry_from_astra
+from .operators.engines.astra_formats import geometry_to_astra as geometry_to_astra
+from .operators.engines.astra_formats import scan_from_astra as scan_from_astra
+from .operators.engines.astra_formats import scan_to_astra as scan_to_astra
+from .operators.engines.astra_formats import volume_from_astra as volume_from_astra
+from .operators.engines.astra_formats import volume_to_astra as volume_to_astra
+from .operators.engines.tigre_formats import geometry_from_tigre as geometry_from_tigre
+from .operators.engines.tigre_formats import geometry_to_tigre as geometry_to_tigre
+from .operators.engines.tigre_formats import scan_from_tigre as scan_from_tigre
+from .operators.engines.tigre_formats import scan_to_tigre as scan_to_tigre
+from .operators.engines.tigre_formats import volume_from_tigre as volume_from_tigre
+from .operators.engines.tigre_formats import volume_to_tigre as volume_to_tigre
 from .operators.fdk import fdk as fdk
 from .operators.projection import project as project
 from .pipeline.plan import check as check

@@ -1,0 +1,106 @@
+"""Where the prior's voxels and rays lie at each level of detail."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from marpipe.core.geometry import Geometry
+from marpipe.core.grid import Grid, Triple
+from marpipe.inpaint.prior_solver import Rays
+
+Box = tuple[slice, slice, slice]
+
+_WIDEST = 2.5  # fields of view; room for a second leg
+_LENGTHENING = 0.25  # of the detector, at each end
+_FINEST_PIXELS = 0.8  # smaller voxels add cost and no detail
+
+
+def voxel_size_mm(geometry: Geometry, across: float, along: float) -> Triple:
+    """Voxels of which `across` span the field of view, and `along` the same length of the rotation axis."""
+    finest = _FINEST_PIXELS * geometry.pixel_at_isocenter_mm
+    length, width = (max(geometry.field_of_view_mm[1] / count, finest) for count in (along, across))
+    return length, width, width
+
+
+def widest_grid(geometry: Geometry, spacing_mm: Triple) -> Grid:
+    """A grid for all that the rays may cross, which stays clear of the source."""
+    field_mm = geometry.field_of_view_mm[1]
+    width_mm = max(field_mm, min(_WIDEST * field_mm, _source_distance_mm(geometry)))
+    size_mm = 2 * (_beam_height_mm(geometry, width_mm / 2) + spacing_mm[0]), width_mm, width_mm
+    return Grid(np.ceil(np.divide(size_mm, spacing_mm)).astype(int).tolist(), spacing_mm)
+
+
+def occupied_box(support: Tensor, grid: Grid, geometry: Geometry) -> Box:
+    """The voxels round the support, as far along z as rays pass through it."""
+    z, y, x = grid.axes_mm()
+    seen = _span(np.flatnonzero(np.abs(z) <= max(geometry.field_of_view_mm[0] / 2, grid.spacing_mm[0])))
+    footprint = support[seen].amax(dim=0).numpy(force=True)
+    rows, columns = np.nonzero(footprint if footprint.any() else np.ones_like(footprint))
+    height_mm = _beam_height_mm(geometry, np.hypot(y[rows], x[columns]).max()) + grid.spacing_mm[0]
+    return _span(np.flatnonzero(np.abs(z) <= height_mm)), _span(rows), _span(columns)
+
+
+def central_box(grid: Grid, width_mm: float) -> Box:
+    """The voxels in a square of this width round the rotation axis; at least the nearest one."""
+    rows, columns = (np.abs(axis) for axis in grid.axes_mm()[1:])
+    rows, columns = (np.flatnonzero(axis <= max(width_mm / 2, axis.min())) for axis in (rows, columns))
+    return slice(0, grid.shape[0]), _span(rows), _span(columns)
+
+
+def cropped_grid(grid: Grid, box: Box, spacing_mm: Triple | None = None) -> Grid:
+    """The grid of a box, with voxels as near to `spacing_mm` as fill it."""
+    axes = [axis[span] for axis, span in zip(grid.axes_mm(), box, strict=True)]
+    size_mm = np.multiply([len(axis) for axis in axes], grid.spacing_mm)
+    shape = np.maximum(1, np.round(size_mm / (spacing_mm or grid.spacing_mm))).astype(int)
+    return Grid(shape.tolist(), (size_mm / shape).tolist(), [axis.mean() for axis in axes])
+
+
+def pixels_per_voxel(geometry: Geometry, spacing_mm: Triple) -> np.ndarray:
+    """How many rows and how many columns a voxel at the isocentre covers."""
+    steps_mm = np.stack([geometry.row_steps, geometry.column_steps]) * geometry.matrices[:, 2, 3:]
+    return 1 / np.median(np.linalg.norm(steps_mm / spacing_mm[::-1], axis=2), axis=1)
+
+
+def binned(rays: Rays, spacing_mm: Triple) -> Rays:
+    """Pixels averaged into bins of about a voxel. What does not fill a bin is dropped evenly from both ends."""
+    shape = rays.geometry.shape[1:]
+    bins = np.clip(pixels_per_voxel(rays.geometry, spacing_mm) + 0.3, 1, shape).astype(int).tolist()
+    rows, columns = (
+        range(length % size // 2, length % size // 2 + length // size * size, size)
+        for length, size in zip(shape, bins, strict=True)
+    )
+    values, trust = (
+        functional.avg_pool2d(image[:, rows.start : rows.stop, columns.start : columns.stop], bins)
+        for image in (rays.values, rays.trust)
+    )
+    return Rays(values, trust, rays.geometry.window(rows, columns))
+
+
+def lengthened(rays: Rays) -> Rays:
+    """All rays trusted, and the detector's ends along z repeated, so that the object goes on past the beam."""
+    geometry = rays.geometry
+    row_rise, column_rise = (
+        np.abs(steps[:, 2] / np.linalg.norm(steps, axis=1)).mean()
+        for steps in (geometry.row_steps, geometry.column_steps)
+    )
+    rows = math.ceil(_LENGTHENING * geometry.rows) if row_rise >= column_rise else 0
+    columns = 0 if rows else math.ceil(_LENGTHENING * geometry.columns)
+    values = functional.pad(rays.values, (columns, columns, rows, rows), "replicate")
+    window = geometry.window(range(-rows, geometry.rows + rows), range(-columns, geometry.columns + columns))
+    return Rays(values, torch.ones_like(values), window)
+
+
+def _source_distance_mm(geometry: Geometry) -> float:
+    return float(np.linalg.norm(geometry.sources, axis=1).min())
+
+
+def _beam_height_mm(geometry: Geometry, radius_mm: float) -> float:
+    """How far from z = 0 the rays reach, this far beyond the rotation axis."""
+    return geometry.field_of_view_mm[0] / 2 * (1 + radius_mm / _source_distance_mm(geometry))
+
+
+def _span(indices: np.ndarray) -> slice:
+    return slice(int(indices.min()), int(indices.max()) + 1)

@@ -1,0 +1,79 @@
+"""The prior's regulariser: diffusion that runs along edges and hardly across them.
+
+That carries a bone's surface on through the voxels which the metal hides from every view.
+"""
+
+import torch
+from torch import Tensor
+
+from marpipe.core.grid import Grid
+
+_PAIRS = ((0, 0), (1, 1), (2, 2), (1, 2), (0, 2), (0, 1))  # the six entries of a symmetric 3 x 3 matrix
+_ACROSS_POWER = 0.3  # softens the fall of conduction across an edge
+_ALONG_POWER = 0.15  # the far gentler fall in every direction
+_AXIAL = 1.0
+
+
+class EdgeDiffusion:
+    """The flow div(D grad u), where D follows the edges of `values`. `edge` is the step a voxel that counts as one."""
+
+    def __init__(self, values: Tensor, grid: Grid, edge: float) -> None:
+        scales = [grid.spacing_mm[2] / spacing for spacing in grid.spacing_mm]
+        scales[0] *= _AXIAL
+        self._slopes, self._flux = values.new_zeros(3, *values.shape), torch.empty_like(values)
+        slopes = [slope * (scale / edge) for slope, scale in zip(self._differences(values), scales, strict=True)]
+        structure = values.new_empty(6, *values.shape)
+        for entry, (first, second) in zip(structure, _PAIRS, strict=True):
+            torch.mul(slopes[first], slopes[second], out=entry)
+        structure = _blurred(structure)
+        strength = structure[:3].sum(dim=0).log1p_()
+        structure *= (strength * -_ACROSS_POWER).exp_()
+        structure[:3] += 1
+        inverse = _inverse(structure).mul_(strength.mul_(-_ALONG_POWER).exp_())
+        largest_rate = 4 * sum(scale**2 for scale in scales)
+        self._conduction = [
+            (first, second, entry.mul_(scales[first] * scales[second] / largest_rate))
+            for entry, (first, second) in zip(inverse, _PAIRS, strict=True)
+        ]
+
+    def add_flow(self, values: Tensor, out: Tensor, rate: float) -> None:
+        """Add the flow of `values` to `out`. At a rate of 1, one step flattens the finest ripple."""
+        slopes = self._differences(values)
+        for axis, length in enumerate(values.shape):
+            torch.mul(self._conduction[axis][2], slopes[axis], out=self._flux)
+            for first, second, entry in self._conduction[3:]:
+                if axis in (first, second):
+                    self._flux.addcmul_(entry, slopes[first + second - axis])
+            flux = self._flux.narrow(axis, 0, length - 1)
+            out.narrow(axis, 0, length - 1).add_(flux, alpha=rate)
+            out.narrow(axis, 1, length - 1).sub_(flux, alpha=rate)
+
+    def _differences(self, values: Tensor) -> tuple[Tensor, ...]:
+        """Forward differences along z, y and x, which are zero in the last plane."""
+        slopes = self._slopes.unbind()
+        for axis, length in enumerate(values.shape):
+            ahead, behind = values.narrow(axis, 1, length - 1), values.narrow(axis, 0, length - 1)
+            torch.sub(ahead, behind, out=slopes[axis].narrow(axis, 0, length - 1))
+        return slopes
+
+
+def _blurred(fields: Tensor) -> Tensor:
+    """Each field filtered with (1, 2, 1) / 4 along z, y and x. The input is used up."""
+    spare = torch.empty_like(fields)
+    for axis in (1, 2, 3):
+        inner = fields.shape[axis] - 1
+        torch.mul(fields, 0.5, out=spare)
+        spare.narrow(axis, 0, inner).add_(fields.narrow(axis, 1, inner), alpha=0.25)
+        spare.narrow(axis, 1, inner).add_(fields.narrow(axis, 0, inner), alpha=0.25)
+        fields, spare = spare, fields
+    return fields
+
+
+def _inverse(matrix: Tensor) -> Tensor:
+    """The inverse of a symmetric 3 x 3 matrix at each voxel, by cofactors."""
+    zz, yy, xx, yx, zx, zy = matrix
+    terms = (yy, xx, yx, yx), (zz, xx, zx, zx), (zz, yy, zy, zy), (zy, zx, zz, yx), (zy, yx, yy, zx), (zx, yx, xx, zy)
+    cofactors = torch.empty_like(matrix)
+    for cofactor, (a, b, c, d) in zip(cofactors, terms, strict=True):
+        torch.mul(a, b, out=cofactor).addcmul_(c, d, value=-1)
+    return cofactors.div_((zz * cofactors[0]).addcmul_(zx, cofactors[4]).addcmul_(zy, cofactors[5]))
