@@ -37,6 +37,8 @@ from .io.meshes import Mesh as Mesh
 from .io.meshes import read_mesh as read_mesh
 from .io.projections import read_projections as read_projections
 from .io.projections import write_projections as write_projections
+from .io.stacks.images import Images as Images
+from .io.stacks.read import read_images as read_images
 from .io.volumes import read_volume as read_volume
 from .io.volumes import write_volume as write_volume
 from .operators.backprojection import backproject as backproject

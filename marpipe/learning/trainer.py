@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from marpipe.learning.model import Batch, Model
 from marpipe.learning.muon import Muon
@@ -23,7 +23,8 @@ class Trainer:
         self.model, self.draw_batch = model, draw_batch
         self.device = next(model.parameters()).device
         on_gpu = self.device.type == "cuda"
-        hidden, others = [], []
+        hidden: list[nn.Parameter] = []
+        others: list[nn.Parameter] = []
         for name, weight in model.named_parameters():
             is_hidden = weight.ndim == 4 and weight.shape[1] > 1 and not {"stem", "head"} & set(name.split("."))
             (hidden if is_hidden else others).append(weight)

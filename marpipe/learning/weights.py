@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -98,7 +99,7 @@ def weight_file(model_type: type[Model], path: Path | None) -> Path:
 def trained(model_type: type[M], path: Path | None, device: torch.device) -> M:
     """The model from a file, or the shipped one, ready to run. It stays loaded until its file changes."""
     file = weight_file(model_type, path).resolve()
-    return cast(M, _loaded(model_type, file, file.exists() and file.stat().st_mtime_ns, device))
+    return cast(M, _loaded(cast(Hashable, model_type), file, file.exists() and file.stat().st_mtime_ns, device))
 
 
 @functools.lru_cache(maxsize=8)

@@ -1,0 +1,140 @@
+"""The default fill: a conditional score model that also uses what the other views saw."""
+
+import math
+from pathlib import Path
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+
+from marpipe.core.data import Projections, Trace
+from marpipe.core.progress import track
+from marpipe.core.stage import Seed, stage
+from marpipe.inpaint.biharmonic import biharmonic_fill
+from marpipe.inpaint.common import known_pixels
+from marpipe.inpaint.linear import linear_fill
+from marpipe.inpaint.prior import multiview_prior, reproject
+from marpipe.inpaint.self_check import Candidate, place_probes, probe_errors
+from marpipe.learning.batches import view_batches
+from marpipe.learning.conditional import Condition, ConditionalScore
+from marpipe.learning.samplers import noise_stream
+from marpipe.learning.weights import trained
+
+FEWEST_PRIOR_VIEWS = 20
+
+_WITH_PRIOR, _WITHOUT_PRIOR = "the network with the prior", "the network without the prior"
+
+
+@stage
+def inpaint_score(
+    scan: Projections, trace: Trace, *, prior: bool = True, self_check: bool = True, weights: Path | None = None
+) -> Projections:
+    """Fill the trace with the centre of the conditional score model's posterior, in one network call a view.
+
+    The result's `uncertainty` is each pixel's standard deviation, unless the self-check chose a classical fill.
+
+    prior: use what the other views saw, through `multiview_prior`. Fewer than 20 views are filled one by one.
+    self_check: hide known pixels beside the trace, try each fill on them, use the best, and say which in `notes`.
+    weights: a file from `marpipe train`; by default the shipped one.
+    """
+    values, mask = known_pixels(scan, trace)
+    if not mask.any():
+        return scan
+    model = trained(ConditionalScore, weights, values.device)
+    probes = place_probes(mask) if self_check else torch.zeros_like(mask)
+    # The prior must not see the probes either, or it would be judged on pixels that it was fitted to.
+    seen = project_prior(scan, mask | probes) if prior else None
+    priors = {_WITHOUT_PRIOR: None} if seen is None else {_WITH_PRIOR: seen, _WITHOUT_PRIOR: None}
+    choice, notes = next(iter(priors)), scan.notes
+    if probes.any():
+        candidates = {name: _network_fill(model, projected) for name, projected in priors.items()}
+        candidates |= _classical_fills(seen)
+        errors = probe_errors(candidates, values, mask, probes)
+        choice = min(errors, key=errors.__getitem__)
+        listed = ", ".join(f"{name} {error:.4f}" for name, error in errors.items())
+        notes += (f"The self-check chose {choice}. Mean absolute error on hidden known pixels: {listed}.",)
+    if choice in priors:
+        filled, uncertainty = _estimate(model, condition_on(values, mask, priors[choice]))
+    else:
+        filled, uncertainty = candidates[choice](values, mask, torch.arange(len(mask), device=mask.device)), None
+    filled = torch.where(mask, filled, values)
+    return Projections(filled, scan.geometry, water_per_mm=scan.water_per_mm, notes=notes, uncertainty=uncertainty)
+
+
+@stage
+def inpaint_score_samples(
+    scan: Projections,
+    trace: Trace,
+    *,
+    samples: PositiveInt = 8,
+    seed: Seed = 0,
+    steps: PositiveInt = 12,
+    prior: bool = True,
+    weights: Path | None = None,
+) -> list[Projections]:
+    """Draw fills from the conditional score model's posterior. Where they differ, the anatomy is a guess.
+
+    samples: how many to draw. Asking for more keeps the first ones.
+    seed: the same seed gives the same draws on the same kind of device, to rounding.
+    steps: the network calls for each draw of each view.
+    prior: use what the other views saw, as in `inpaint_score`.
+    weights: a file from `marpipe train`; by default the shipped one.
+    """
+    values, mask = known_pixels(scan, trace)
+    if not mask.any():
+        return [scan] * samples
+    model = trained(ConditionalScore, weights, values.device)
+    condition = condition_on(values, mask, project_prior(scan, mask) if prior else None)
+    draws = [values.clone() for _ in range(samples)]
+    for views in track(view_batches(mask), "Sampling"):
+        part = condition.select(views)
+        channels = part.channels()
+        estimate = model.estimate(channels)
+        noise = noise_stream(part.guided, [(seed, view) for view in views.tolist()])
+        for draw in draws:
+            drawn = part.guided + model.sample(channels, estimate, next(noise), steps)
+            draw[views] = torch.where(part.mask, drawn, values[views])
+    return [scan.with_values(draw) for draw in draws]
+
+
+def project_prior(scan: Projections, mask: Tensor) -> Tensor | None:
+    """What the other views say of each pixel, or None where there are too few of them."""
+    if scan.geometry.views < FEWEST_PRIOR_VIEWS:
+        return None
+    return reproject(multiview_prior(scan, Trace(mask, scan.geometry)), scan)
+
+
+def condition_on(values: Tensor, mask: Tensor, prior: Tensor | None) -> Condition:
+    """The classical fills that the network starts from, the same in training and in use."""
+    if prior is None:
+        plain = biharmonic_fill(values, mask)
+        return Condition(mask, plain, plain, torch.zeros_like(plain))
+    plain, remainder = biharmonic_fill(torch.stack([values, values - prior]), mask)
+    return Condition(mask, plain, prior + remainder, prior)
+
+
+def _estimate(model: ConditionalScore, condition: Condition) -> tuple[Tensor, Tensor]:
+    """The posterior's centre and standard deviation."""
+    filled, deviation = condition.guided.clone(), torch.zeros_like(condition.guided)
+    for views in track(view_batches(condition.mask), "Filling with the score model"):
+        estimate = model.estimate(condition.select(views).channels())
+        filled[views] += estimate.correction
+        deviation[views] = estimate.deviation
+    return filled, math.sqrt(math.pi / 2) * deviation * condition.mask
+
+
+def _network_fill(model: ConditionalScore, prior: Tensor | None) -> Candidate:
+    def fill(values: Tensor, mask: Tensor, views: Tensor) -> Tensor:
+        return _estimate(model, condition_on(values, mask, None if prior is None else prior[views]))[0]
+
+    return fill
+
+
+def _classical_fills(prior: Tensor | None) -> dict[str, Candidate]:
+    fills: dict[str, Candidate] = {
+        "biharmonic": lambda values, mask, _: biharmonic_fill(values, mask),
+        "linear": lambda values, mask, _: linear_fill(values, mask),
+    }
+    if prior is not None:
+        fills["the prior alone"] = lambda values, mask, views: condition_on(values, mask, prior[views]).guided
+    return fills

@@ -1,0 +1,1 @@
+"""Training data and recipes: from a folder of CTs to a weight file."""

@@ -1,0 +1,137 @@
+"""What each model learns from: stacks of square images, made from one scene at a time."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from marpipe.core.data import Projections
+from marpipe.core.errors import MarpipeError
+from marpipe.inpaint.score import condition_on, project_prior
+from marpipe.learning.model import Batch
+from marpipe.simulate.detector import add_noise
+from marpipe.simulate.implants import Implants
+from marpipe.simulate.masks import band_mask, circle_mask
+from marpipe.simulate.placement import place_implants
+from marpipe.simulate.scan import Simulation, metal_trace, simulate_scan
+from marpipe.training.scenes import Scene, draw_seed, log_uniform
+from marpipe.training.windows import cut_windows
+
+DrawScene = Callable[[int], Scene]
+Examples = Callable[[DrawScene, int, np.random.Generator], Iterator[Batch]]
+
+_VIEWS = 36  # of a scene, where no prior needs a whole scan
+
+
+def clean_views(draw: DrawScene, side: int, rng: np.random.Generator) -> Iterator[Batch]:
+    """Metal-free views, and no mask."""
+    scan = draw(_VIEWS).metal_free()
+    measured = _with_noise(scan, rng) if rng.random() < 0.15 else scan
+    yield cut_windows({"truth": measured.values}, scan.values > 0.1, side, rng)
+
+
+def metal_views(draw: DrawScene, side: int, rng: np.random.Generator) -> Iterator[Batch]:
+    """Views with a metal trace, and what lies behind it."""
+    measured, truth, mask = _traced_scan(draw(_VIEWS), rng)
+    yield _fillable(cut_windows({"measured": measured.values, "truth": truth, "mask": mask}, mask, side, rng))
+
+
+def conditioned_views(draw: DrawScene, side: int, rng: np.random.Generator) -> Iterator[Batch]:
+    """Metal traces with the prior of their scan, then the paper's circles and bands with none."""
+    scene = draw(int(rng.choice((60, 120, 240, 360), p=(0.7, 0.1, 0.1, 0.1))))
+    measured, truth, mask = _traced_scan(scene, rng)
+    geometry, images = scene.geometry, {"measured": measured.values, "truth": truth}
+    prior = project_prior(measured, mask)
+    stacks = images | {"mask": mask} | ({} if prior is None else {"prior": prior})
+    yield _conditioned(cut_windows(stacks, mask, side, rng, most=80))
+
+    shapes = [circle_mask(geometry, seed=draw_seed(rng), diameter_pixels=(15, 68))]
+    for direction in ("horizontal", "vertical"):
+        shapes.append(band_mask(geometry, direction=direction, seed=draw_seed(rng), width_pixels=(15, 54)))
+    kinds = rng.choice(3, geometry.views, p=(0.3, 0.3, 0.4))
+    mask = torch.stack([shapes[kind].mask[view] for view, kind in enumerate(kinds)]).to(truth.device)
+    clean = Projections(truth, geometry)
+    images["measured"] = (_with_noise(clean, rng) if rng.random() < 0.2 else clean).values
+    yield _conditioned(cut_windows(images | {"mask": mask}, mask, side, rng, most=36))
+
+
+def labelled_views(draw: DrawScene, side: int, rng: np.random.Generator) -> Iterator[Batch]:
+    """Scans with metal of every kind and their true traces, and some of the same views without the metal."""
+    scene = draw(_VIEWS // 2)
+    if scene.measured:
+        raise MarpipeError("The segmenter needs CTs to put metal into. Take the scans out of its data.")
+    simulation = _simulate(scene, _draw_implants(scene, rng, every_family=True), rng)
+    mask = simulation.trace.mask
+    yield cut_windows({"measured": simulation.scan.values, "mask": mask}, mask, side, rng)
+    healthy = _with_noise(simulation.clean, rng).values
+    yield cut_windows({"measured": healthy, "mask": torch.zeros_like(mask)}, healthy > 0.1, side, rng, most=3)
+
+
+EXAMPLES: dict[str, Examples] = {
+    "score_pc": clean_views,
+    "mpn": metal_views,
+    "score": conditioned_views,
+    "segmenter": labelled_views,
+}
+
+
+def _traced_scan(scene: Scene, rng: np.random.Generator) -> tuple[Projections, Tensor, Tensor]:
+    """A scan that is ideal, noisy or fully simulated; its noise-free, metal-free values; and a trace to fill."""
+    implants, realism = _draw_implants(scene, rng), rng.random()
+    if realism > 0.7 and not scene.measured:
+        simulation = _simulate(scene, implants, rng)
+        return simulation.scan, simulation.clean.values, _dilated(simulation.trace.mask, int(rng.integers(1, 4)))
+    clean = scene.metal_free()
+    mask = _dilated(metal_trace(implants, scene.geometry).mask, int(rng.choice(3, p=(0.7, 0.2, 0.1))))
+    noisy = realism > 0.45 and not scene.measured
+    return _with_noise(clean, rng) if noisy else clean, clean.values.to(mask.device), mask
+
+
+def _draw_implants(scene: Scene, rng: np.random.Generator, *, every_family: bool = False) -> Implants:
+    """The fills never see a prosthesis, so that it can show how they do on masks of an unknown kind."""
+    extras: dict[str, Any] = {"nails": int(rng.random() < 0.12), "beads": int(rng.integers(1, 6) * (rng.random() < 0.15))}
+    if rng.random() < 0.25:
+        extras |= {"wires": int(rng.integers(1, 5)), "screws": int(rng.integers(8)), "plates": int(rng.integers(3))}
+    return place_implants(scene.limb, seed=draw_seed(rng), prosthesis=every_family and rng.random() < 0.12, **extras)
+
+
+def _simulate(scene: Scene, implants: Implants, rng: np.random.Generator) -> Simulation:
+    return simulate_scan(
+        scene.limb,
+        implants,
+        scene.geometry,
+        kv=int(rng.choice((70, 80, 90, 100, 110, 110, 110, 125))),
+        photons=_draw_photons(rng) if rng.random() < 0.93 else None,
+        scatter=rng.uniform(0, 0.05),
+        blur_mm=rng.uniform(0, 0.6),
+        seed=draw_seed(rng),
+    )
+
+
+def _with_noise(scan: Projections, rng: np.random.Generator) -> Projections:
+    return add_noise(scan, photons=_draw_photons(rng), seed=draw_seed(rng))
+
+
+def _draw_photons(rng: np.random.Generator) -> float:
+    return log_uniform(5e4, 2e5, rng) if rng.random() < 0.6 else log_uniform(5e3, 1e6, rng)
+
+
+def _dilated(mask: Tensor, pixels: int) -> Tensor:
+    return functional.max_pool2d(mask.float(), 2 * pixels + 1, stride=1, padding=pixels).bool()
+
+
+def _fillable(windows: Batch) -> Batch:
+    share = windows["mask"].float().mean((1, 2))
+    keep = ((share > 0) & (share < 0.75)).nonzero().flatten()
+    return {name: images[keep] for name, images in windows.items()}
+
+
+def _conditioned(windows: Batch) -> Batch:
+    windows = _fillable(windows)
+    if not len(windows["mask"]):
+        return {}
+    condition = condition_on(windows["measured"], windows["mask"], windows.get("prior"))
+    return condition._asdict() | {"truth": windows["truth"]}

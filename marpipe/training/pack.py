@@ -1,0 +1,112 @@
+"""A pack: metal-free limbs and scans, prepared once, in one compact file that NumPy alone reads."""
+
+import json
+import zipfile
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from marpipe.core.data import AIR_HU, Projections, Volume
+from marpipe.core.errors import MarpipeError
+from marpipe.core.files import atomic_path
+from marpipe.core.geometry import Geometry
+from marpipe.core.progress import announce, track
+from marpipe.io.projections import holds_projections, read_projections
+from marpipe.io.volumes import read_volume
+from marpipe.simulate.limb import split_limbs
+from marpipe.simulate.limb_joint import find_joint_slice
+
+FORMAT = 1
+HU_STEP = 16  # one byte spans air to dense bone, and the rounding (4.6 HU) is below a CT's own noise
+_SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".nhdr", ".mha", ".mhd", ".npz")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One limb or scan, named after its file. `joint_mm` is the height of a limb's knee joint, where it has one."""
+
+    name: str
+    data: Volume | Projections
+    joint_mm: float | None = None
+
+
+def make_pack(sources: Sequence[str | Path] | str | Path, out: str | Path, *, overwrite: bool = False) -> Path:
+    """Prepare metal-free CTs, or scans that `write_projections` wrote, for training.
+
+    A source is such a file, or a folder of such files and of DICOM folders.
+    """
+    out, paths = Path(out), [Path(sources)] if isinstance(sources, str | Path) else [*map(Path, sources)]
+    with atomic_path(out, overwrite=overwrite) as scratch, scratch.open("wb") as file:
+        entries = prepare(paths)
+        arrays, index = {}, []
+        for number, entry in enumerate(entries):
+            if isinstance(data := entry.data, Volume):
+                arrays[f"hu{number}"] = ((data.numpy() - AIR_HU) / HU_STEP).round().clip(0, 255).astype(np.uint8)
+                index.append({"name": entry.name, "spacing_mm": data.spacing_mm, "joint_mm": entry.joint_mm})
+            else:
+                arrays |= {f"values{number}": data.numpy(), f"vectors{number}": data.geometry.vectors}
+                index.append({"name": entry.name, "water_per_mm": data.water_per_mm})
+        np.savez_compressed(file, allow_pickle=False, index=json.dumps({"format": FORMAT, "entries": index}), **arrays)
+    announce(f"Packed {len(entries)} limbs or scans into {out} ({out.stat().st_size / 1e6:.1f} MB).")
+    return out
+
+
+def prepare(sources: Sequence[Path]) -> list[Entry]:
+    """Read each source, and cut each CT down to its limbs."""
+    entries = []
+    for path in track([path for source in sources for path in _members(source)], "Preparing"):
+        name = path.name[: -len(_suffix(path)) or None]
+        if holds_projections(path):
+            entries.append(Entry(name, read_projections(path)))
+            continue
+        volume = read_volume(path)
+        try:
+            limbs = [Volume(limb.hu, limb.spacing_mm) for limb in split_limbs(volume)]
+        except MarpipeError as error:
+            raise MarpipeError(f"{path}: {error}") from None
+        for limb in limbs:
+            joint = find_joint_slice(limb)
+            entries.append(Entry(name, limb, None if joint is None else float(limb.grid.axes_mm()[0][joint])))
+    return entries
+
+
+def read_pack(path: Path) -> list[Entry]:
+    try:
+        with np.load(path) as arrays:
+            index = json.loads(arrays["index"].item())
+            if index["format"] > FORMAT:
+                raise MarpipeError(f"{path} is a pack from a newer marpipe. Upgrade marpipe, or pack the data again.")
+            return [_entry(arrays, number, **fields) for number, fields in enumerate(index["entries"])]
+    except FileNotFoundError:
+        raise MarpipeError(f"There is no {path}. Make it with `marpipe pack FOLDER --out {path}`.") from None
+    except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile, zlib.error):
+        raise MarpipeError(f"{path} is damaged or is no pack. Make one with `marpipe pack`.") from None
+
+
+def _entry(
+    arrays: np.lib.npyio.NpzFile,
+    number: int,
+    name: str,
+    spacing_mm: Sequence[float] | None = None,
+    joint_mm: float | None = None,
+    water_per_mm: float = 0,
+) -> Entry:
+    if spacing_mm:
+        return Entry(name, Volume(arrays[f"hu{number}"] * np.float32(HU_STEP) + AIR_HU, spacing_mm), joint_mm)
+    values = arrays[f"values{number}"]
+    geometry = Geometry(arrays[f"vectors{number}"], rows=values.shape[1], columns=values.shape[2])
+    return Entry(name, Projections(values, geometry, water_per_mm=water_per_mm))
+
+
+def _members(source: Path) -> list[Path]:
+    if not source.is_dir():
+        return [source]
+    found = [path for path in sorted(source.iterdir()) if path.name[0] != "." and (path.is_dir() or _suffix(path))]
+    return found or [source]  # a folder with neither is itself a DICOM series
+
+
+def _suffix(path: Path) -> str:
+    return next((suffix for suffix in _SUFFIXES if path.name.lower().endswith(suffix)), "")

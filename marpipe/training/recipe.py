@@ -1,0 +1,74 @@
+"""A recipe: the YAML file that says how a weight file is made."""
+
+import re
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, PositiveInt, model_validator
+
+from marpipe.core.errors import MarpipeError
+from marpipe.core.stage import Seed
+from marpipe.io.yaml_file import find_yaml
+from marpipe.io.yaml_model import read_model
+from marpipe.learning.loop import Schedule
+from marpipe.learning.unet import NetworkSize
+from marpipe.training.pack import Entry
+
+
+class ExampleSettings(BaseModel):
+    count: PositiveInt
+    validation_count: PositiveInt = 256
+    side_pixels: Annotated[int, Field(ge=32)] = 256
+    phantom_share: Annotated[float, Field(ge=0, le=1)] = 0.15
+    repeats: dict[str, PositiveInt] = {}
+
+    def repeats_of(self, entry: Entry) -> int:
+        return max((count for glob, count in self.repeats.items() if fnmatchcase(entry.name, glob)), default=1)
+
+
+class Recipe(BaseModel):
+    model: Literal["score", "score_pc", "mpn", "segmenter"]
+    data: Path | None = None
+    patient_pattern: re.Pattern[str] = re.compile(".+")
+    validation: list[str] = []
+    credits: dict[str, str] = {}
+    start_from: Path | None = None
+    network: NetworkSize | None = None
+    examples: ExampleSettings
+    schedule: Schedule
+    seed: Seed = 0
+
+    @model_validator(mode="after")
+    def _has_a_network(self) -> "Recipe":
+        if not (self.network or self.start_from):
+            raise ValueError("Give a `network` to train from scratch, or weights to `start_from`.")
+        return self
+
+    def patient_of(self, entry: Entry) -> str:
+        match = self.patient_pattern.search(entry.name)
+        return match.group() if match else entry.name
+
+    def split(self, entries: Sequence[Entry]) -> tuple[list[Entry], list[Entry]]:
+        """Training and validation entries, with no patient in both.
+
+        Where the data holds none of the patients named in `validation`, every seventh is held out.
+        """
+        patients = sorted({self.patient_of(entry) for entry in entries})
+        held_out = set(patients) & set(self.validation) or set(patients[::7])
+        if patients and held_out == set(patients):
+            raise MarpipeError(
+                f"Validation would take every patient ({', '.join(patients)}), leaving none to train on. "
+                "Give data of at least two patients, and check `validation` and `patient_pattern`."
+            )
+        training = [entry for entry in entries if self.patient_of(entry) not in held_out]
+        return training, [entry for entry in entries if self.patient_of(entry) in held_out]
+
+    def credits_for(self, entries: Sequence[Entry]) -> list[str]:
+        return [text for glob, text in self.credits.items() if any(fnmatchcase(e.name, glob) for e in entries)]
+
+
+def read_recipe(source: str | Path, settings: Mapping[str, Any] | None = None) -> Recipe:
+    """A recipe's file, or a shipped recipe by name. `settings` such as `schedule.minutes` replace its values."""
+    return read_model(find_yaml(source, "pipelines/train", "recipe"), Recipe, settings)

@@ -1,0 +1,117 @@
+"""From a recipe to a weight file."""
+
+import platform
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from marpipe.core.data import Volume
+from marpipe.core.device import use_device
+from marpipe.core.errors import MarpipeError
+from marpipe.core.files import atomic_path
+from marpipe.core.progress import announce
+from marpipe.learning.conditional import ConditionalScore
+from marpipe.learning.loop import fit, read_position, validation_losses
+from marpipe.learning.model import Model
+from marpipe.learning.mpn import MaskPyramidNetwork
+from marpipe.learning.segmenter import MetalSegmenter
+from marpipe.learning.unconditional import UnconditionalScore
+from marpipe.learning.weights import Card, place, read_weights, weight_file, write_weights
+from marpipe.training.examples import EXAMPLES
+from marpipe.training.pack import Entry, prepare, read_pack
+from marpipe.training.pool import Pool
+from marpipe.training.recipe import Recipe, read_recipe
+
+MODELS = {model.kind: model for model in (ConditionalScore, UnconditionalScore, MaskPyramidNetwork, MetalSegmenter)}
+
+
+def train(
+    recipe: str | Path,
+    *,
+    out: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    device: str = "auto",
+    overwrite: bool = False,
+) -> Path:
+    """Train a model, and return its weight file in the folder `out`. Calling again resumes from the checkpoint."""
+    plan = read_recipe(recipe, settings)
+    if plan.data is None and plan.examples.phantom_share < 1:
+        raise MarpipeError(
+            "The recipe names no data. Give a pack or a folder of metal-free CTs with --set data=PATH, "
+            "or train on phantoms alone with --set examples.phantom_share=1."
+        )
+    folder = Path(out or Path("runs", f"train-{Path(recipe).stem}"))
+    with use_device(device) as chosen:
+        model, card = _starting_point(plan)
+        entries = [] if plan.data is None else prepare([plan.data]) if plan.data.is_dir() else read_pack(plan.data)
+        training, validation = plan.split(entries)
+        checkpoint, weights = _claim(folder, plan, overwrite)
+        spent = read_position(checkpoint)
+        if spent.share_of(plan.schedule) >= 1 and weights.exists():
+            announce(f"{weights} is finished already. To go on, raise the budget or name it as `start_from`.")
+            return weights
+        try:
+            # Each piece of a long training gets new examples; validation keeps its own.
+            pool = _pool(plan, training, chosen, plan.examples.count, plan.examples.phantom_share, (1, spent.steps))
+            held_out = _pool(plan, validation, chosen, plan.examples.validation_count, 0, (0,))
+            validate = partial(validation_losses, place(model, chosen), held_out.in_order(plan.schedule.batch))
+            spent = fit(model, partial(pool.draw, plan.schedule.batch), validate, plan.schedule, checkpoint, plan.seed)
+        except torch.OutOfMemoryError:
+            raise MarpipeError("The GPU's memory is full. Lower examples.count or schedule.batch.") from None
+        card.validation_losses = validate()
+    card.subjects = sorted({*card.subjects, *map(plan.patient_of, training)})
+    card.validation_subjects = sorted({*map(plan.patient_of, validation)})
+    card.credits = list(dict.fromkeys(card.credits + plan.credits_for(training)))
+    card.recipes.append(plan.model_dump(mode="json", exclude={"data", "start_from", "credits"}))  # no local paths
+    card.steps, card.seconds = card.steps + spent.steps, card.seconds + spent.seconds
+    card.hardware = torch.cuda.get_device_name(chosen) if chosen.type == "cuda" else f"{platform.machine()} CPU"
+    write_weights(weights, model, card)
+    unfinished = " Run the same command again for the next piece." if spent.share_of(plan.schedule) < 1 else ""
+    announce(f"Wrote {weights}.{unfinished}")
+    return weights
+
+
+def _starting_point(plan: Recipe) -> tuple[Model, Card]:
+    model_type = MODELS[plan.model]
+    if plan.start_from:
+        return read_weights(
+            model_type, weight_file(model_type, None if plan.start_from.name == "shipped" else plan.start_from)
+        )
+    assert plan.network
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(plan.seed)
+        return model_type(plan.network), Card(model=plan.model, network=plan.network)
+
+
+def _claim(folder: Path, plan: Recipe, overwrite: bool) -> tuple[Path, Path]:
+    """The checkpoint and the weight file, in a folder that is new or holds the same training with any budget."""
+    record, checkpoint, weights = (
+        folder / name for name in ("recipe.json", "checkpoint.safetensors", f"{plan.model}.safetensors")
+    )
+    text = plan.model_dump_json(indent=2, exclude={"schedule": {"minutes", "steps", "piece_minutes"}})
+    resumes = record.is_file() and record.read_text(encoding="utf-8") == text
+    if not (resumes or overwrite) and folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise MarpipeError(f"{folder} holds something other than this training. Choose another --out, or --overwrite.")
+    if overwrite and checkpoint.is_file():
+        checkpoint.unlink()
+    with atomic_path(record, overwrite=True) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+    return checkpoint, weights
+
+
+def _pool(
+    plan: Recipe, entries: Sequence[Entry], device: torch.device, count: int, phantoms: float, seed: tuple[int, ...]
+) -> Pool:
+    resident = []
+    for entry in entries:
+        data = entry.data.with_hu(entry.data.hu.to(device)) if isinstance(entry.data, Volume) else entry.data
+        resident += [replace(entry, data=data)] * plan.examples.repeats_of(entry)
+    rng = np.random.default_rng((plan.seed, *seed))
+    return Pool(
+        EXAMPLES[plan.model], resident, count=count, side=plan.examples.side_pixels, phantom_share=phantoms, rng=rng
+    )

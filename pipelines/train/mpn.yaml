@@ -1,0 +1,14 @@
+# The shipped weights of inpaint_mpn.
+model: mpn
+data: null                  # a pack from `marpipe pack`, or a folder of metal-free CTs
+patient_pattern: "(sts[0-9]+|vhf)$"   # the part of a file's name that identifies its patient; else the whole name
+validation: [sts010, sts051]
+credits:
+  "*_sts[0-9][0-9][0-9]": >-
+    Soft-tissue-Sarcoma collection, The Cancer Imaging Archive, CC BY 3.0. Vallières, Freeman, Skamene and El Naqa 2015,
+    doi 10.7937/K9/TCIA.2015.7GO2GSKS and doi 10.1088/0031-9155/60/14/5471; Clark et al. 2013,
+    doi 10.1007/s10278-013-9622-7. Cropped by Alex Zwanenburg for the IBSI.
+  "*_vhf": Visible Human Female, courtesy of the U.S. National Library of Medicine.
+network: {widths: [32, 64, 96, 96, 96], blocks: [1, 1, 1, 1, 1]}
+examples: {count: 16000, repeats: {"knee*": 4}}
+schedule: {minutes: 1.5, piece_minutes: 9}
