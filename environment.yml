@@ -8,7 +8,7 @@ dependencies:
   - astra-toolbox>=2.4
   - charset-normalizer
   - jinja2
-  - lazy-loader
+  - lazy-loader>=0.6
   - matplotlib-base
   - numba
   - numpy

@@ -6,6 +6,9 @@ from .core.errors import MarpipeError as MarpipeError
 from .core.geometry import Geometry as Geometry
 from .core.grid import Grid as Grid
 from .core.stage import stage as stage
+from .correct import Correction as Correction
+from .correct import correct as correct
+from .correct import correction_steps as correction_steps
 from .evaluate.figures import picture_projections as picture_projections
 from .evaluate.figures import picture_trace as picture_trace
 from .evaluate.figures import picture_volume as picture_volume
