@@ -1,5 +1,5 @@
 """`python -m marpipe` is the command line."""
 
-from marpipe.cli import main
+from marpipe.cli.app import main
 
 main()

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from marpipe.cli import main
+from marpipe.cli.app import main
 
 STUDY = """
 parameters: {value: 1}

@@ -1,0 +1,53 @@
+"""The list of commands, and what a mistake in any of them leads to."""
+
+import sys
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from marpipe.cli import pipelines, training
+from marpipe.core.errors import MarpipeError
+
+COMMANDS: list[Callable[..., None]] = [
+    pipelines.run,
+    pipelines.check,
+    pipelines.stages,
+    training.pack,
+    training.train,
+]
+
+app = typer.Typer(
+    help="Metal artifact reduction for cone-beam CT. Start with `marpipe run demo`.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in COMMANDS:
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"marpipe {version('marpipe')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Options that come before the command."""
+
+
+def main() -> None:
+    """Run the command line. A user's mistake gets its message and status 2."""
+    try:
+        app(prog_name="marpipe")
+    except (MarpipeError, OSError) as error:
+        typer.echo(error, err=True)
+        sys.exit(2)
