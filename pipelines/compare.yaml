@@ -7,7 +7,7 @@ parameters:
   seed: 0                           # the phantom, the implants, the noise and the sampler
   photons: 1e5
   steps: {cpu: 15, cuda: 1000}      # of the paper's sampler, which has 1000
-  views: 225                        # an odd number, so that opposite views interleave
+  views: 301                        # an odd number, so that opposite views interleave
   rows: 128                         # the paper's detector, 256 x 256 pixels of 1.16 mm, takes nearly 3 times as long
   columns: 192
   pixel_mm: 1.55

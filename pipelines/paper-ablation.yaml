@@ -1,6 +1,6 @@
 description: >-
   Table 2 of Mei, Fan and Maier: the sampler's steps against the corrector's signal-to-noise ratio, on every tenth view
-  of the metal masks of the pipeline `paper`. The paper has 500, 1000 and 2000 steps; a CPU runs fewer by default.
+  of the metal masks of the pipeline "paper". The paper has 500, 1000 and 2000 steps; a CPU runs fewer by default.
 
 parameters:
   cts: null   # the folder with knee_sts047.nii.gz and knee_sts028.nii.gz; null gives phantoms

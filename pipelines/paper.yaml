@@ -1,6 +1,6 @@
 description: >-
   Table 3 and Figures 3 and 4 of Mei, Fan and Maier, on 300 noise-free views of two knees in five poses, in the paper's
-  geometry. Circles and bands are filled from one view, except by `prior`, which always uses the other views. `score`
+  geometry. Circles and bands are filled from one view, except by "prior", which always uses the other views. "score"
   runs without its self-check.
 
 parameters:

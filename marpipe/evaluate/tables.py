@@ -120,7 +120,7 @@ def shown(table: Table) -> Table:
     )
     for index, heading in enumerate(table.columns):
         lines = heading.replace(", ", "\n").replace(" / ", " /\n")  # narrow enough for 80 columns
-        printed.add_column(Text(lines), justify="right" if index else "left", overflow="fold")
+        printed.add_column(Text(lines), justify="right" if index else "left", overflow="fold", no_wrap=not index)
     for row in table.rows:
         printed.add_row(*(_text(cell) for cell in row))
     rich.console.Console().print(printed)

@@ -39,3 +39,19 @@ def large_parts(mask: torch.Tensor, smallest: float) -> torch.Tensor:
         large = np.bincount(labels[labels > 0]) >= smallest
         kept[box] = torch.from_numpy(large[labels]).to(mask.device)
     return kept
+
+
+def smoothed(values: torch.Tensor, sigma: float, *, axes: Iterable[int]) -> torch.Tensor:
+    """A Gaussian blur of `sigma` elements along the axes. The border's values continue."""
+    if (reach := round(3 * sigma)) == 0:
+        return values
+    weights = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2)
+    for axis in axes:
+        length = values.shape[axis]
+        padded = values.index_select(
+            axis, torch.arange(-reach, length + reach, device=values.device).clamp(0, length - 1)
+        )
+        values = torch.zeros_like(values)
+        for shift, weight in enumerate(weights / weights.sum()):
+            values.add_(padded.narrow(axis, shift, length), alpha=weight)
+    return values

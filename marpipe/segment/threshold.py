@@ -15,10 +15,10 @@ from marpipe.core.stage import stage
 from marpipe.operators.fdk import fdk
 from marpipe.operators.projection import line_integrals
 from marpipe.segment.morphology import bounding_box, dilate, large_parts
-from marpipe.segment.wires import LineVote, follow_wires
+from marpipe.segment.wires import LineVote, faint_in_air, follow_wires, stands_out
 
 THRESHOLD_HU = 3000.0
-MARGIN_PIXELS = 2
+MARGIN_PIXELS = 1
 BINNED_PIXEL_MM = 0.65
 LARGEST_VOXEL_MM = 0.85
 SMALLEST_PART_MM3 = 2.0
@@ -27,8 +27,9 @@ GRAZE_VOXELS = 0.3  # a ray that runs through less metal than this is not in the
 # A voxel under this share of the brightest one within reach is that one's bloom, or its streak.
 BLOOM_SHARE, BLOOM_REACH_MM = 0.3, 2.0
 STREAK_SHARE, STREAK_REACH_MM = 0.22, 6.0
-# The shares of the threshold at which a wire can start, and down to which it is followed.
-WIRE_START_SHARE, WIRE_END_SHARE = 0.75, 0.2
+# Shares of the threshold: what is metal even when thin, where a wire can start, and what is put back.
+CORE_SHARE, WIRE_START_SHARE, BODY_SHARE = 1.6, 0.75, 0.5
+BODY_REACH_VOXELS = 2
 
 
 @dataclass(frozen=True)
@@ -72,27 +73,33 @@ def find_metal(scan: Projections, *, threshold_hu: PositiveFloat = THRESHOLD_HU)
     binned = _binned(scan)
     first = _first_reconstruction(binned)
     hu, voxel_mm = first.hu, first.spacing_mm[0]
-    bright = hu > WIRE_START_SHARE * threshold_hu
-    if not bright.any():
+    if hu.max() <= WIRE_START_SHARE * threshold_hu:
         nothing = torch.zeros(scan.shape, dtype=torch.bool, device=hu.device)
         return Metal(first.with_hu(torch.full_like(hu, AIR_HU)), Trace(nothing, scan.geometry))
 
     peak = dilate(hu, round(BLOOM_REACH_MM / voxel_mm), axes=(0, 1, 2))
     solid = hu > BLOOM_SHARE * peak
     peak = dilate(peak, round(STREAK_REACH_MM / voxel_mm), axes=(1, 2))  # streaks run within the slices
-    thick = large_parts(solid & (hu > threshold_hu) & (hu > STREAK_SHARE * peak), SMALLEST_PART_MM3 / voxel_mm**3)
+    above = solid & (hu > threshold_hu) & (hu > STREAK_SHARE * peak)
+    # A streak that lifts a cortex over the threshold is neither thick nor very bright.
+    core = above & (~dilate(~above, 1, axes=(0, 1, 2)) | (hu > CORE_SHARE * threshold_hu))
+    thick = above & dilate(large_parts(core, SMALLEST_PART_MM3 / voxel_mm**3), 1, axes=(0, 1, 2))
 
+    # Wires are followed on a grid twice as wide as the field of view.
     pad = hu.shape[2] // 2
     wide = Grid(np.add(hu.shape, (0, 2 * pad, 2 * pad)).tolist(), voxel_mm)
     voters = _some_views(binned)
     vote = LineVote(voters, _shadow(thick, first.grid, voters.geometry), wide)
+    possible = above | (solid & stands_out(hu, voxel_mm))
+    bright = (possible & (hu > WIRE_START_SHARE * threshold_hu) & ~thick).nonzero()
     starts = F.pad(thick, (pad,) * 4)
-    starts[vote.passed(F.pad(bright & solid & ~thick, (pad,) * 4).nonzero()).unbind(1)] = True
-    unseen = hu == AIR_HU
-    allowed = F.pad(unseen | (solid & (hu > WIRE_END_SHARE * threshold_hu)), (pad,) * 4, value=True)
-    metal = follow_wires(starts, allowed, vote)
-    volume = first.with_hu(torch.where(metal[:, pad:-pad, pad:-pad], hu, AIR_HU))
-    return Metal(volume, Trace(_shadow(metal, wide, scan.geometry), scan.geometry))
+    starts[vote.passed(bright + bright.new_tensor([0, pad, pad])).unbind(1)] = True
+    metal = follow_wires(starts, F.pad(possible | faint_in_air(hu, voxel_mm), (pad,) * 4, value=True), vote)
+
+    # The views cannot vote on a faint screw between its bright patches, so the body takes in their neighbours.
+    near = dilate(metal.narrow(1, pad, hu.shape[1]).narrow(2, pad, hu.shape[2]), BODY_REACH_VOXELS, axes=(0, 1, 2))
+    body = first.with_hu(torch.where(near & solid & (hu > BODY_SHARE * threshold_hu), hu, AIR_HU))
+    return Metal(body, Trace(_shadow(metal, wide, scan.geometry), scan.geometry))
 
 
 def _binned(scan: Projections) -> Projections:

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from marpipe.core.data import Projections
+from marpipe.core.data import AIR_HU, Projections
 from marpipe.core.grid import Grid
 from marpipe.segment.morphology import dilate
 
@@ -14,6 +14,25 @@ AGREEMENT = 0.7  # the share of views that must see a line; noise alone gives un
 QUORUM = 0.15  # the share of all views that must see a voxel, if every one of them agrees
 STRIDE_VOXELS = 2
 CHUNK_VOXELS = 2**16
+CONTRAST_HU, CONTRAST_REACH_MM = 600.0, 4.0
+AIR_REACH_MM = 2.0
+FAINT_HU = 1500.0
+
+
+def stands_out(hu: torch.Tensor, voxel_mm: float) -> torch.Tensor:
+    """The voxels that outshine both the slices above and below, and their own slice on two opposite sides.
+
+    A wire does. A shaft's cortex fails the first test, and a joint's surface the second.
+    """
+    reach = round(CONTRAST_REACH_MM / voxel_mm)
+    limit = 2 * (hu - CONTRAST_HU)
+    along_z, along_y, along_x = (hu.roll(reach, axis).add_(hu.roll(-reach, axis)) < limit for axis in range(3))
+    return along_z & (along_y | along_x)
+
+
+def faint_in_air(hu: torch.Tensor, voxel_mm: float) -> torch.Tensor:
+    """Outside the limb, and where FDK sees nothing and so gives air, there is no bone to mistake for a wire."""
+    return dilate(hu < AIR_HU / 2, round(AIR_REACH_MM / voxel_mm), axes=(0, 1, 2)) & (hu < FAINT_HU)
 
 
 class LineVote:
