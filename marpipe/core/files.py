@@ -4,11 +4,19 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from marpipe.core.errors import MarpipeError
 
 _PACKAGE = Path(__file__).parents[1]
+
+
+@dataclass(frozen=True)
+class IfNone:
+    """In `Annotated[Path | None, IfNone(file)]`, what a stage reads given None. A run looks for it before any work."""
+
+    path: Path
 
 
 @contextmanager

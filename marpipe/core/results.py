@@ -31,7 +31,10 @@ class Timing:
 
 @dataclass(frozen=True)
 class RunInfo:
-    """The run itself, which a pipeline names as `$run`."""
+    """The run itself, which a pipeline names as `$run`.
+
+    `failures` gives, by case, the step that failed. Those cases are left out of all outcomes and timings.
+    """
 
     name: str
     description: str
@@ -39,3 +42,4 @@ class RunInfo:
     device: str
     parameters: dict[str, Any]
     timings: tuple[Timing, ...]
+    failures: dict[str, str] = field(default_factory=dict, kw_only=True)

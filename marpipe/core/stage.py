@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import time
 from collections.abc import Callable
 from types import GenericAlias
 from typing import Annotated, Any, ParamSpec, TypeVar, get_type_hints
@@ -17,6 +18,7 @@ R = TypeVar("R")
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 STAGES: dict[str, Callable[..., Any]] = {}
+DEFINED_NS: dict[str, int] = {}  # when each was loaded: a source file that changed later is not the code that runs
 
 
 def stage(function: Callable[P, R]) -> Callable[P, R]:
@@ -35,7 +37,7 @@ def stage(function: Callable[P, R]) -> Callable[P, R]:
             raise MarpipeError(f"{function.__name__}: {error}. Settings are passed by name.") from None
         return function(**{name: check_argument(function, name, value) for name, value in given.items()})  # type: ignore[call-arg]
 
-    STAGES[function.__name__] = checked
+    STAGES[function.__name__], DEFINED_NS[function.__name__] = checked, time.time_ns()
     return checked
 
 
