@@ -36,6 +36,7 @@ from .inpaint.score import inpaint_score_samples as inpaint_score_samples
 from .inpaint.score_pc import inpaint_score_pc as inpaint_score_pc
 from .io.geometries import read_geometry as read_geometry
 from .io.geometries import thin_geometry as thin_geometry
+from .io.geometries import write_geometry as write_geometry
 from .io.meshes import Mesh as Mesh
 from .io.meshes import read_mesh as read_mesh
 from .io.projections import read_projections as read_projections
@@ -61,6 +62,9 @@ from .operators.fdk import fdk as fdk
 from .operators.projection import project as project
 from .pipeline.plan import check as check
 from .pipeline.runner import run as run
+from .preprocess.detector import orient_images as orient_images
+from .preprocess.load import load_scan as load_scan
+from .preprocess.load import make_scan as make_scan
 from .segment.threshold import find_metal as find_metal
 from .segment.threshold import segment_threshold as segment_threshold
 from .segment.threshold import widen_trace as widen_trace

@@ -9,7 +9,9 @@ from marpipe.core.data import AIR_HU, Projections, Volume
 from marpipe.core.device import compute_device
 from marpipe.core.stage import stage
 from marpipe.operators.backprojection import Shape, Spacing, sum_views
+from marpipe.operators.engines.registry import OTHER_ENGINES, Engine
 from marpipe.operators.filtering import filtering_for
+from marpipe.operators.memory import require_host_memory
 from marpipe.operators.ramp import Filter
 
 PRODUCT_TYPES = {"cpu": torch.float32, "cuda": torch.float16}  # of the filter's matrix product
@@ -24,6 +26,7 @@ def fdk(
     filter: Filter = "ram-lak",
     extrapolate: bool = True,
     outside: Literal["air", "keep"] = "air",
+    engine: Engine = "marpipe",
 ) -> Volume:
     """Reconstruct a volume by the method of Feldkamp, Davis and Kress.
 
@@ -31,8 +34,18 @@ def fdk(
     `shape` and `spacing_mm` (z, y, x) default to the field of view. `filter` trades sharpness for noise, from
     `ram-lak` to `hann`. `extrapolate` continues rows that the detector cuts off, as a water cylinder would.
     Voxels that some view misses become air; `outside="keep"` leaves them their incomplete sums.
+    `engine` is the library that does the work; ASTRA and TIGRE take plain circles only, and do not extrapolate.
     """
     device, grid = compute_device(scan.values), scan.geometry.grid(shape, spacing_mm)
+    if engine != "marpipe":
+        require_host_memory(grid.shape, 0)
+        hu = OTHER_ENGINES[engine].fdk(scan.values.detach(), scan.geometry, grid, filter)
+        hu.mul_(1000 / scan.water_per_mm).add_(AIR_HU)
+        if outside == "air":
+            hu += sum_views(
+                torch.zeros((), device=device).expand(scan.shape), scan.geometry, grid, device, fence=True
+            ).to(hu.device)
+        return Volume(hu.nan_to_num_(AIR_HU), grid.spacing_mm)
     filtering = filtering_for(scan.geometry, filter, device, PRODUCT_TYPES[device.type])
     hu = sum_views(
         scan.values,

@@ -95,7 +95,7 @@ def _widened(geometry: Geometry, orbit: Orbit) -> range:
 
 
 def _sheared(values: torch.Tensor, shears: torch.Tensor, pivot: float, margin: int) -> torch.Tensor:
-    """Each column slid along itself by its distance from the pivot times the shear, with `margin` more rows each end."""
+    """Each column slid by its distance from the pivot times the shear, with `margin` rows added each end."""
     views, rows, columns = values.shape
     column = torch.arange(columns, dtype=values.dtype, device=values.device)
     row = torch.arange(-margin, rows + margin, dtype=values.dtype, device=values.device)[:, None]

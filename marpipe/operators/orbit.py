@@ -77,7 +77,7 @@ class Orbit:
             )
         if self.gaps or near > OFFSET * reach.max():
             return None
-        edges = self._fan_angles(geometry, torch.zeros(1, 1), torch.tensor([0.0, geometry.columns - 1]))[0, 0]
+        edges = self._fan_angles(geometry, torch.zeros(1, 1), torch.tensor([0.0, geometry.columns - 1]))[0, 0].numpy()
         return float(np.copysign(near, edges[reach.argmin()])), float(min(2 * near, reach.max() - near))
 
     def weights(

@@ -12,22 +12,31 @@ from marpipe.core.geometry import Geometry
 from marpipe.core.grid import Grid
 from marpipe.core.stage import stage
 from marpipe.core.transfer import move
+from marpipe.operators.engines.registry import OTHER_ENGINES, Engine
 from marpipe.operators.kernels import kernels_on
-from marpipe.operators.memory import Cost, plan_job
+from marpipe.operators.memory import Cost, plan_job, require_host_memory
 from marpipe.operators.tables import VOLUME_BORDER, tables_for
+from marpipe.operators.units import attenuation
 
 
 @stage
-def project(volume: Volume, geometry: Geometry, *, water_per_mm: PositiveFloat = WATER_PER_MM) -> Projections:
+def project(
+    volume: Volume, geometry: Geometry, *, water_per_mm: PositiveFloat = WATER_PER_MM, engine: Engine = "marpipe"
+) -> Projections:
     """Line integrals through a volume, at one energy and without noise.
 
     Attenuation is `water_per_mm` times max(0, 1 + HU / 1000), interpolated trilinearly and zero outside the volume.
-    The result is differentiable under torch autograd.
+    `engine` is the library that does the work; marpipe's own is differentiable under torch autograd.
     """
     device = compute_device(volume.hu)
-    if volume.hu.requires_grad and torch.is_grad_enabled():
-        per_mm = (volume.hu.to(device) + 1000).clamp(min=0) * (water_per_mm / 1000)
-        values = line_integrals(per_mm, volume.grid, geometry)
+    differentiated = volume.hu.requires_grad and torch.is_grad_enabled()
+    if engine != "marpipe":
+        if differentiated:
+            raise MarpipeError(f"The engine {engine} gives no gradient. Use the engine marpipe, or detach the volume.")
+        require_host_memory(geometry.shape, 0)
+        values = OTHER_ENGINES[engine].project(attenuation(volume.hu, water_per_mm), volume.grid, geometry)
+    elif differentiated:
+        values = line_integrals(attenuation(volume.hu.to(device), water_per_mm), volume.grid, geometry)
     else:
         values = _integrate(volume.hu.detach(), volume.grid, geometry, device, hu=True, gain=water_per_mm / 1000)
     return Projections(values, geometry, water_per_mm=water_per_mm)

@@ -1,5 +1,6 @@
 """The ramp filter as one matrix, and the continuation of rows that the detector cuts off."""
 
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 Filter = Literal["ram-lak", "shepp-logan", "cosine", "hann"]
 
 TAIL = 16  # knots beyond each end of a row
-WINDOWS = {  # of the frequency in cycles a pixel
+WINDOWS: dict[str, Callable[[np.ndarray], np.ndarray]] = {  # of the frequency in cycles a pixel
     "ram-lak": np.ones_like,
     "shepp-logan": np.sinc,
     "cosine": lambda frequency: np.cos(np.pi * frequency),

@@ -45,8 +45,8 @@ def reference_backprojection(
 def reference_fdk(values: torch.Tensor, geometry: Geometry, grid: Grid) -> torch.Tensor:
     """Attenuation per mm by the textbook's FDK: a full, even circle, a centred detector and the Ram-Lak filter."""
     radius = np.linalg.norm(geometry.sources[0])
-    distance = np.linalg.norm(geometry.centers[0] - geometry.sources[0])
-    pitch = np.linalg.norm(geometry.column_steps[0])
+    distance = float(np.linalg.norm(geometry.centers[0] - geometry.sources[0]))
+    pitch = float(np.linalg.norm(geometry.column_steps[0]))
     cosines = distance / _rays(geometry, 0).norm(dim=-1).to(values.device)
     offsets = torch.arange(geometry.columns).to(cosines)
     offsets = (offsets[:, None] - offsets).abs()

@@ -24,6 +24,7 @@ def _backproject(
 ) -> None:
     width, height = out.shape
     line = np.zeros(scan.shape[2], np.float32)
+    corners, places = np.empty(height, np.uint32), np.empty((3, height), np.float32)
     totals = np.empty((LINES, height), np.float32)
     for left in range(0, width, LINES):
         totals[:] = 0
@@ -37,7 +38,7 @@ def _backproject(
                 if upright:
                     _add_upright(totals[index], image, column, row, depth, m[1, 2], weighted, line)
                 else:
-                    _add_leaning(totals[index], image, column, row, depth, m, weighted)
+                    _add_leaning(totals[index], image, (column, row, depth), m, weighted, corners, places)
         for z in range(height):
             for index in range(count):
                 out[left + index, z] += totals[index, z]
@@ -76,16 +77,28 @@ def _add_upright(
 
 @kernel
 def _add_leaning(
-    total: np.ndarray, image: np.ndarray, column: float, row: float, depth: float, m: np.ndarray, weighted: bool
+    total: np.ndarray,
+    image: np.ndarray,
+    start: tuple,
+    m: np.ndarray,
+    weighted: bool,
+    corners: np.ndarray,
+    places: np.ndarray,
 ) -> None:
+    """Where each voxel lands is found first, in a loop free of lookups, which the compiler vectorises."""
     columns, rows = image.shape
-    border = np.float32(DETECTOR_BORDER)
+    column, row, depth = np.float32(start[0]), np.float32(start[1]), np.float32(start[2])
+    column_rise, row_rise, depth_rise, border = m[0, 2], m[1, 2], m[2, 2], np.float32(DETECTOR_BORDER)
     for z in range(len(total)):
-        scale = ONE / max(np.float32(depth) + np.float32(z) * m[2, 2], np.float32(1e-9))
-        u = min(max((np.float32(column) + np.float32(z) * m[0, 2]) * scale + border, ZERO), np.float32(columns - 2))
-        v = min(max((np.float32(row) + np.float32(z) * m[1, 2]) * scale + border, ZERO), np.float32(rows - 2))
-        i, j = np.uint32(u), np.uint32(v)
-        u, v = u - np.floor(u), v - np.floor(v)
-        left = image[i, j] + v * (image[i, j + 1] - image[i, j])
-        right = image[i + 1, j] + v * (image[i + 1, j + 1] - image[i + 1, j])
-        total[z] += (left + u * (right - left)) * (scale * scale if weighted else ONE)
+        height = np.float32(np.int32(z))
+        scale = ONE / max(depth + height * depth_rise, np.float32(1e-9))
+        u = min(max((column + height * column_rise) * scale + border, ZERO), np.float32(columns - 2))
+        v = min(max((row + height * row_rise) * scale + border, ZERO), np.float32(rows - 2))
+        corners[z] = np.int32(u) * np.int32(rows) + np.int32(v)
+        places[0, z], places[1, z], places[2, z] = u - np.floor(u), v - np.floor(v), scale * scale if weighted else ONE
+    pixels, up, across = image.ravel(), np.uint64(1), np.uint64(rows)
+    for z in range(len(total)):
+        at = np.uint64(corners[z])
+        left = pixels[at] + places[1, z] * (pixels[at + up] - pixels[at])
+        right = pixels[at + across] + places[1, z] * (pixels[at + across + up] - pixels[at + across])
+        total[z] += (left + places[0, z] * (right - left)) * places[2, z]

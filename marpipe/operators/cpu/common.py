@@ -1,16 +1,21 @@
 """What the CPU kernels share: compiling, threads and resampling a line."""
 
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any, cast
 
 import numba
 import numpy as np
 import torch
 
-# Not all of fastmath: NaN marks what lies outside the field of view.
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "arcp", "nsz"})
+from marpipe.core.progress import track
 
-ZERO, ONE = np.float32(0), np.float32(1)
+# Not all of fastmath: NaN marks what lies outside the field of view.
+kernel: Any = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "arcp", "nsz"})
+
+ZERO, ONE = cast(float, np.float32(0)), cast(float, np.float32(1))  # plain literals would promote to float64
+QUIET_SECONDS = 2  # before a progress bar appears
 
 
 def in_threads(work: Callable[[int], object], count: int) -> None:
@@ -19,7 +24,10 @@ def in_threads(work: Callable[[int], object], count: int) -> None:
     Plain threads sleep when idle, where numba's own pool would spin against torch's.
     """
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        list(pool.map(work, range(count)))
+        finished, patience = pool.map(work, range(count)), time.monotonic() + QUIET_SECONDS
+        for done, _ in enumerate(finished, start=1):
+            if time.monotonic() > patience:
+                list(track(finished, "Tracing rays", count - done))
 
 
 @kernel
@@ -35,9 +43,10 @@ def span(start: float, step: float, low: float, high: float, count: int) -> tupl
 @kernel
 def add_resampled(total: np.ndarray, line: np.ndarray, start: float, step: float, first: int, stop: int) -> None:
     """Add line(start + i step), linearly interpolated, to total[i]."""
+    # Fixed point with 32 bits of fraction, and unsigned indices, halve the instructions of this innermost loop.
+    position, stride = np.int64((start + first * step) * 2**32), np.int64(step * 2**32)
     for index in range(np.uint32(first), np.uint32(stop)):
-        position = np.float32(start) + np.float32(index) * np.float32(step)
-        below = np.uint32(np.int32(position))
-        total[index] += line[below] + (position - np.float32(np.int32(position))) * (
-            line[below + np.uint32(1)] - line[below]
-        )
+        below = np.uint64(position) >> np.uint64(32)
+        fraction = np.float32(np.int64(np.uint32(position))) * np.float32(2.0**-32)
+        total[index] += line[below] + fraction * (line[below + np.uint64(1)] - line[below])
+        position += stride

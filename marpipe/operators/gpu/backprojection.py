@@ -41,9 +41,9 @@ def _backproject(
     size_y: int,
     size_x: int,
     size_z: int,
-    y_stride: int,
-    x_stride: int,
-    z_stride: int,
+    y_stride: tl.tensor,
+    x_stride: tl.tensor,
+    z_stride: tl.tensor,
     upright: tl.constexpr,
     weighted: tl.constexpr,
     block_y: tl.constexpr,
@@ -59,10 +59,10 @@ def _backproject(
     bottom = tl.program_id(0) // blocks_x // blocks_y * block_z
     steps = tl.arange(0, block_z)[:, None]
 
-    last_column, last_row = (columns - 2).to(tl.float32), (rows - 2).to(tl.float32)
+    last_column, last_row = columns - 2.0, rows - 2.0
     per_column, per_row = 1 / last_column, 1 / last_row
     first_column, first_row = per_column * (BORDER - 0.5), per_row * (BORDER - 0.5)
-    cells -= (columns + 1).to(tl.int64) * ROUNDER_BITS
+    cells -= tl.cast(columns + 1, tl.int64) * ROUNDER_BITS
     total = tl.zeros((block_z, threads), tl.float32)
     for view in range(views):
         u, u_rise = _transform(matrices + view * 12, y, x, bottom, threads)

@@ -3,13 +3,15 @@
 A cell lies between two neighbours along the middle axis, and holds their mean and their difference as half floats.
 """
 
+import math
+
 import torch
 import triton
 import triton.language as tl
 
 from marpipe.operators.gpu.common import kernel, load
 
-TILE = 32
+TILE = 32, 1, 32  # square across the planes, since one copy of a volume is its transpose
 INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 
 
@@ -24,9 +26,8 @@ def pack_cells(
 
     `hu` turns Hounsfield units into thousandths of water. `fence` makes the border repeat the edge once, then NaN.
     """
-    planes, height, width = cells.shape
-    tiles = triton.cdiv(width, TILE) * triton.cdiv(planes, TILE) * height
-    _pack[(tiles,)](values, peak, cells, *values.shape, *values.stride(), height, width, border, hu, fence, TILE)
+    tiles = math.prod(map(triton.cdiv, cells.shape, TILE))
+    _pack[(tiles,)](values, peak, cells, *values.shape, *values.stride(), *cells.shape[1:], border, hu, fence, *TILE)
 
 
 @triton.jit
@@ -56,7 +57,7 @@ def add_cell(total: tl.tensor, pointers: tl.tensor, weight: tl.tensor) -> tl.ten
         middles, rises = split(total)
         weight = weight.to(tl.float16).to(tl.float32)
         return join(middles + weight * middle, rises + weight * rise)
-    else:
+    else:  # noqa: RET505 (Triton compiles what follows a return)
         both = tl.inline_asm_elementwise("cvt.rn.f16x2.f32 $0, $1, $1;", "=r,r", [weight], tl.int32, True, 1)
         operands = load(pointers), both, total
         return tl.inline_asm_elementwise("fma.rn.f16x2 $0, $1, $2, $3;", "=r,r,r,r", operands, tl.int32, True, 1)
@@ -70,26 +71,28 @@ def _pack(
     planes: int,
     rows: int,
     columns: int,
-    plane_stride: int,
-    row_stride: int,
-    column_stride: int,
+    plane_stride: tl.tensor,
+    row_stride: tl.tensor,
+    column_stride: tl.tensor,
     height: int,
     width: int,
     border: int,
     hu: tl.constexpr,
     fence: tl.constexpr,
-    tile: tl.constexpr,
+    tile_planes: tl.constexpr,
+    tile_rows: tl.constexpr,
+    tile_columns: tl.constexpr,
 ) -> None:
-    across = tl.cdiv(width, tile)
-    row = tl.program_id(0) % height
-    column = tl.program_id(0) // height % across * tile + tl.arange(0, tile)[None, :]
-    plane = tl.program_id(0) // height // across * tile + tl.arange(0, tile)[:, None]
+    across, down = tl.cdiv(width, tile_columns), tl.cdiv(height, tile_rows)
+    column = tl.program_id(0) % across * tile_columns + tl.arange(0, tile_columns)[None, None, :]
+    row = tl.program_id(0) // across % down * tile_rows + tl.arange(0, tile_rows)[None, :, None]
+    plane = tl.program_id(0) // across // down * tile_planes + tl.arange(0, tile_planes)[:, None, None]
     lines = values + plane.to(tl.int64) * plane_stride
     wanted, scale = plane < planes, 1 / unit(peak, hu)
     low = _read(lines, wanted, row - border, column - border, rows, columns, row_stride, column_stride, hu, fence)
     high = _read(lines, wanted, row - border + 1, column - border, rows, columns, row_stride, column_stride, hu, fence)
     cell = join((low + high) * (0.5 * scale), (high - low) * scale)
-    tl.store(cells + (plane * height + row) * width + column, cell, wanted & (column < width))
+    tl.store(cells + (plane * height + row) * width + column, cell, wanted & (row < height) & (column < width))
 
 
 @triton.jit
@@ -100,8 +103,8 @@ def _read(
     column: tl.tensor,
     rows: int,
     columns: int,
-    row_stride: int,
-    column_stride: int,
+    row_stride: tl.tensor,
+    column_stride: tl.tensor,
     hu: tl.constexpr,
     fence: tl.constexpr,
 ) -> tl.tensor:

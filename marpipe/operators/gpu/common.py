@@ -15,22 +15,25 @@ ROUNDER_BITS = tl.constexpr(0x4B400000)
 
 
 def kernel(function: Callable[..., None]) -> Any:
-    """Compile once for all sizes. Only a stride of 1 and the alignment of marpipe's own buffers are specialised on."""
+    """Compile once for all sizes. Only a stride of 1 and the alignment of marpipe's own buffers are specialised on.
+
+    Triton fixes a parameter annotated `int` at 32 bits, so strides are annotated as tensors.
+    """
     parameters = inspect.signature(function).parameters
     strides = [name for name in parameters if name.endswith("_stride")]
-    sizes = [name for name, parameter in parameters.items() if parameter.annotation is int and name not in strides]
+    sizes = [name for name, parameter in parameters.items() if parameter.annotation is int]
     return triton.jit(function, do_not_specialize=sizes, do_not_specialize_on_alignment=[*strides, "values", "out"])
 
 
 @triton.jit
 def locate(share: tl.tensor, last: tl.tensor) -> tuple:
-    """The cell nearest to a share of the way from cell 0 to the last, plus ROUNDER_BITS, and the offset from its middle.
+    """The cell at a share of the way from cell 0 to the last, plus ROUNDER_BITS, and the offset from its middle.
 
     This clamps, rounds and converts in three multiply-adds, where the plain instructions run at a quarter of the rate.
     """
     share = tl.minimum(tl.maximum(share, 0.0), 1.0)
     rounded = tl.fma(share, last, ROUNDER)
-    return rounded.to(tl.int32, bitcast=True), tl.fma(share, last, -(rounded - ROUNDER))
+    return rounded.to(tl.int32, bitcast=True), tl.fma(share, last, tl.fma(rounded, -1.0, ROUNDER))
 
 
 @triton.jit
