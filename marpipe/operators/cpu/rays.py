@@ -107,26 +107,36 @@ def _footprints(
         corner += (np.int32(left) - 1) * walk[SIDE_STRIDE * RAYS + i] + (np.int32(below) - 1) * walk[
             LEVEL_STRIDE * RAYS + i
         ]
-        corners[i] = corner if (walk[FIRST * RAYS + i] <= plane) & (plane < walk[STOP * RAYS + i]) else -1
-        across, along = taps(side - left, slope), taps(level - below, climb if steep else ZERO)
-        for tap in range(4):
-            weight[tap * RAYS + i], weight[(4 + tap) * RAYS + i] = across[tap], along[tap]
+        corners[i] = (
+            np.int32(corner) if (walk[FIRST * RAYS + i] <= plane) & (plane < walk[STOP * RAYS + i]) else np.int32(-1)
+        )
+        weight[i], weight[RAYS + i], weight[2 * RAYS + i], weight[3 * RAYS + i] = taps(side - left, slope)
+        weight[5 * RAYS + i], weight[6 * RAYS + i] = ONE - (level - below), level - below
+    for i in range(RAYS if steep else 0):
+        along = taps(weight[6 * RAYS + i], path[CLIMB * RAYS + i])
+        weight[4 * RAYS + i], weight[5 * RAYS + i], weight[6 * RAYS + i], weight[7 * RAYS + i] = along
 
 
 @kernel
 def _gather(
     voxels: np.ndarray, corners: np.ndarray, walks: np.ndarray, weights: np.ndarray, steep: bool, totals: np.ndarray
 ) -> None:
+    walk, weight = walks.ravel(), weights.ravel()
+    below, above = voxels[1:], voxels[2:]  # where no ray is steep, levels are next to each other in memory
     for i in range(RAYS):
-        if corners[i] >= 0:
-            at, side, up = np.uint64(corners[i]), np.uint64(walks[SIDE_STRIDE, i]), np.uint64(walks[LEVEL_STRIDE, i])
-            across = weights[0, i], weights[1, i], weights[2, i], weights[3, i]
-            total = weights[5, i] * _blend(voxels, at + up, side, across)
-            total += weights[6, i] * _blend(voxels, at + up + up, side, across)
-            if steep:
-                total += weights[4, i] * _blend(voxels, at, side, across)
-                total += weights[7, i] * _blend(voxels, at + up + up + up, side, across)
-            totals[i] += total
+        if corners[i] < 0:
+            continue
+        at, side = np.uint64(corners[i]), np.uint64(walk[SIDE_STRIDE * RAYS + i])
+        across = weight[i], weight[RAYS + i], weight[2 * RAYS + i], weight[3 * RAYS + i]
+        if steep:
+            total = ZERO
+            for level in range(4):
+                total += weight[(4 + level) * RAYS + i] * _blend(voxels, at, side, across)
+                at += np.uint64(walk[LEVEL_STRIDE * RAYS + i])
+        else:
+            total = weight[5 * RAYS + i] * _blend(below, at, side, across)
+            total += weight[6 * RAYS + i] * _blend(above, at, side, across)
+        totals[i] += total
 
 
 @kernel
