@@ -40,7 +40,7 @@ steps:
   slices:     {stage: picture_volume, volume: $volume, reference: $twin, regions: $regions, restored: $restored}
   trace_view: {stage: picture_trace, scan: $measured.scan, trace: $trace, reference: $measured.trace}
   view:       {stage: picture_projections, filled: $filled, reference: $measured.clean, trace: $trace}
-  setting:    {stage: describe_setting, geometry: $geometry, ct: $ct, steps: $steps}
+  setting:    {stage: describe_setting, geometry: $geometry, ct: $ct}
 
 variants:
   uncorrected:
@@ -50,7 +50,7 @@ variants:
   linear: {}
   biharmonic: {filled: {stage: inpaint_biharmonic}}
   mpn:        {filled: {stage: inpaint_mpn}}
-  score_pc:   {filled: {stage: inpaint_score_pc, steps: $steps, seed: $seed}}
+  score_pc:   {filled: {stage: inpaint_score_pc, steps: $steps, seed: $seed}, setting: {steps: $steps}}
   prior:      {filled: {stage: inpaint_prior}}
   score:      {filled: {stage: inpaint_score}}
 

@@ -87,7 +87,7 @@ def picture_projections(
             "actual absolute error": np.abs(result - truth) * mask,
         }
         caption = f"View {view}. Where the map is bright, the network is guessing: do not trust anatomy there."
-        figures.append(Figure("Uncertainty", caption, Scale(0, difference / 3, unit, "magma"), aspect, own=own))
+        figures.append(Figure("Uncertainty", caption, Scale(0, difference / 2, unit, "magma"), aspect, own=own))
     return figures
 
 

@@ -16,10 +16,13 @@ COLUMNS = ("case", "variant", "region", "metric", "value", "unit", "data_range")
 def write_metrics(scores: Gathered[Score], run: RunInfo, *, overwrite: bool = False) -> Path:
     """Write `metrics.csv` into the run's folder, one figure a row. A step's `seconds` have its name as their region.
 
+    So has the row `failed` of a case that failed in that step.
+
     overwrite: replace an earlier file.
     """
     rows = [(outcome.case, outcome.variant, outcome.value) for outcome in each(scores)]
     rows += [(time.case, time.variant, Score(time.step, "seconds", time.seconds, "s")) for time in run.timings]
+    rows += [(case, "", Score(step, "failed", 1, "1")) for case, step in run.failures.items()]
     path = run.out / "metrics.csv"
     with atomic_path(path, overwrite=overwrite) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)

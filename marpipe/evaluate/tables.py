@@ -80,6 +80,8 @@ def rank_variants(scores: Gathered[Score], run: RunInfo, *, timed_step: str = "f
     seconds = step_seconds(run, timed_step)
     columns[SECONDS.heading] = cells([seconds.get(variant) for variant in variants], SECONDS)
     caption = f"Best first by the first column. Seconds are those of the step '{timed_step}'."
+    if run.failures:
+        caption += f" Failed, and left out: {', '.join(run.failures)}."
     return [shown(Table("Ranking", caption, columns))]
 
 

@@ -80,7 +80,8 @@ def find_metal(scan: Projections, *, threshold_hu: PositiveFloat = THRESHOLD_HU)
     peak = dilate(hu, round(BLOOM_REACH_MM / voxel_mm), axes=(0, 1, 2))
     solid = hu > BLOOM_SHARE * peak
     peak = dilate(peak, round(STREAK_REACH_MM / voxel_mm), axes=(1, 2))  # streaks run within the slices
-    above = solid & (hu > threshold_hu) & (hu > STREAK_SHARE * peak)
+    clear = solid & (hu > STREAK_SHARE * peak)
+    above = clear & (hu > threshold_hu)
     # A streak that lifts a cortex over the threshold is neither thick nor very bright.
     core = above & (~dilate(~above, 1, axes=(0, 1, 2)) | (hu > CORE_SHARE * threshold_hu))
     thick = above & dilate(large_parts(core, SMALLEST_PART_MM3 / voxel_mm**3), 1, axes=(0, 1, 2))
@@ -98,7 +99,7 @@ def find_metal(scan: Projections, *, threshold_hu: PositiveFloat = THRESHOLD_HU)
 
     # The views cannot vote on a faint screw between its bright patches, so the body takes in their neighbours.
     near = dilate(metal.narrow(1, pad, hu.shape[1]).narrow(2, pad, hu.shape[2]), BODY_REACH_VOXELS, axes=(0, 1, 2))
-    body = first.with_hu(torch.where(near & solid & (hu > BODY_SHARE * threshold_hu), hu, AIR_HU))
+    body = first.with_hu(torch.where(near & clear & (hu > BODY_SHARE * threshold_hu), hu, AIR_HU))
     return Metal(body, Trace(_shadow(metal, wide, scan.geometry), scan.geometry))
 
 

@@ -2,6 +2,7 @@ import base64
 import csv
 import io
 import re
+from dataclasses import replace
 from html import escape
 
 import numpy as np
@@ -72,6 +73,13 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(scores, run):
     assert page.count("<img") == (2 + 2) + 2 + 2  # shared and filled views, differences, uncertainty
     for words in ("no medical device", "a real CT", "15 steps", "shrunk", "It chose the prior.", "Uncertainty"):
         assert words in page
+
+
+def test_a_failed_case_is_named_everywhere(scores, run):
+    run = replace(run, failures={"knee7": "measured"})
+    assert "knee7" in mp.rank_variants(scores, run)[0].caption
+    assert "knee7,,measured,failed,1," in mp.write_metrics(scores, run).read_text(encoding="utf-8")
+    assert "knee7 failed in the step measured" in mp.write_report(run).read_text(encoding="utf-8")
 
 
 def test_pictures_have_the_head_up_and_cut_through_the_metal():
