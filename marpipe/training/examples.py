@@ -92,7 +92,10 @@ def _traced_scan(scene: Scene, rng: np.random.Generator) -> tuple[Projections, T
 
 def _draw_implants(scene: Scene, rng: np.random.Generator, *, every_family: bool = False) -> Implants:
     """The fills never see a prosthesis, so that it can show how they do on masks of an unknown kind."""
-    extras: dict[str, Any] = {"nails": int(rng.random() < 0.12), "beads": int(rng.integers(1, 6) * (rng.random() < 0.15))}
+    extras: dict[str, Any] = {
+        "nails": int(rng.random() < 0.12),
+        "beads": int(rng.integers(1, 6) * (rng.random() < 0.15)),
+    }
     if rng.random() < 0.25:
         extras |= {"wires": int(rng.integers(1, 5)), "screws": int(rng.integers(8)), "plates": int(rng.integers(3))}
     return place_implants(scene.limb, seed=draw_seed(rng), prosthesis=every_family and rng.random() < 0.12, **extras)

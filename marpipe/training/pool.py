@@ -13,7 +13,9 @@ from marpipe.learning.model import Batch
 from marpipe.simulate.placement import NoBoneError
 from marpipe.training.examples import Examples
 from marpipe.training.pack import Entry
+from marpipe.training.recipe import ExampleSettings
 from marpipe.training.scenes import draw_scene
+from marpipe.training.windows import windows_at
 
 _BARREN_SCENES = 30  # in a row, before giving up
 
@@ -22,25 +24,18 @@ class Pool:
     """Examples made once, since making one costs far more than learning from it."""
 
     def __init__(
-        self,
-        examples: Examples,
-        entries: Sequence[Entry],
-        *,
-        count: int,
-        side: int,
-        phantom_share: float,
-        rng: np.random.Generator,
+        self, examples: Examples, entries: Sequence[Entry], settings: ExampleSettings, rng: np.random.Generator
     ) -> None:
-        self.count = count
+        self.count, self.crop = settings.count, settings.crop_pixels
         self.images: Batch = {}
-        draw = partial(draw_scene, entries, phantom_share, rng=rng)
+        draw = partial(draw_scene, entries, settings.phantom_share, settings.voxel_mm, rng=rng)
         filled = barren = 0
-        for wanted in track(range(count), "Making examples"):
+        for wanted in track(range(self.count), "Making examples"):
             while filled <= wanted:
                 if (barren := barren + 1) > _BARREN_SCENES:
                     raise MarpipeError("No implant could be placed in the data. Are the CTs in Hounsfield units?")
                 try:
-                    for batch in filter(None, examples(draw, side, rng)):
+                    for batch in filter(None, examples(draw, settings.side_pixels, rng)):
                         if added := self._store(batch, filled):
                             filled, barren = filled + added, 0
                 except NoBoneError:
@@ -51,11 +46,11 @@ class Pool:
         device = next(iter(self.images.values())).device
         chosen = torch.randint(self.count, (size,), device=device)
         gain = torch.empty(size, 1, 1, device=device).normal_(0, 0.18).clamp_(-0.5, 0.5).exp()
-        batch = {}
-        for name, images in self.images.items():
-            varied = _mirrored(images[chosen])
-            batch[name] = varied if varied.dtype == torch.bool else varied * gain
-        return batch
+        batch = {name: images[chosen] for name, images in self.images.items()}
+        if self.crop:
+            wanted = batch["mask"] if "mask" in batch else batch["truth"] > 0.1
+            batch = windows_at(self.images, chosen, wanted, torch.rand(size, device=device), self.crop)
+        return {name: _mirrored(images if name == "mask" else gain * images) for name, images in batch.items()}
 
     def in_order(self, size: int) -> list[Batch]:
         """Every example once, as it was made."""

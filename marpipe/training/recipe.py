@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, PositiveInt, model_validator
+from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, model_validator
 
 from marpipe.core.errors import MarpipeError
 from marpipe.core.stage import Seed
@@ -21,6 +21,8 @@ class ExampleSettings(BaseModel):
     count: PositiveInt
     validation_count: PositiveInt = 256
     side_pixels: Annotated[int, Field(ge=32)] = 256
+    crop_pixels: Annotated[int, Field(ge=16)] | None = None
+    voxel_mm: PositiveFloat = 0.6
     phantom_share: Annotated[float, Field(ge=0, le=1)] = 0.15
     repeats: dict[str, PositiveInt] = {}
 

@@ -17,7 +17,6 @@ from marpipe.simulate.pose import covering_grid, resample
 from marpipe.training.pack import Entry
 
 PAPER_PIXEL_MM = 1.16
-VOXEL_MM = (0.5, 0.75)
 _DETECTOR_MM = 297.0
 _MOST_PIXELS = 640  # along a side; finer detectors are smaller, and so truncate the limb
 _WARP_MM = 3.0
@@ -35,16 +34,18 @@ class Scene:
         return self.measured or project(self.limb, self.geometry)
 
 
-def draw_scene(entries: Sequence[Entry], phantom_share: float, views: int, rng: np.random.Generator) -> Scene:
+def draw_scene(
+    entries: Sequence[Entry], phantom_share: float, voxel_mm: float, views: int, rng: np.random.Generator
+) -> Scene:
     """A pack's entry or a new phantom, posed at random in a scanner with this many views."""
     if entries and rng.random() >= phantom_share:
         entry = entries[int(rng.integers(len(entries)))]
     else:
-        entry = _phantom(rng)
+        entry = Entry("phantom", knee_phantom(seed=draw_seed(rng), spacing_mm=voxel_mm * rng.uniform(1, 1.6)), 0)
     if isinstance(entry.data, Projections):
-        return Scene(knee_phantom(seed=draw_seed(rng), spacing_mm=1.0), entry.data.geometry, entry.data)
+        return Scene(knee_phantom(seed=draw_seed(rng), spacing_mm=2 * voxel_mm), entry.data.geometry, entry.data)
     geometry = _draw_geometry(views, rng)
-    return Scene(_draw_pose(entry.data, entry.joint_mm, geometry, rng), geometry)
+    return Scene(_draw_pose(entry.data, entry.joint_mm, geometry, voxel_mm, rng), geometry)
 
 
 def draw_seed(rng: np.random.Generator) -> int:
@@ -54,10 +55,6 @@ def draw_seed(rng: np.random.Generator) -> int:
 
 def log_uniform(low: float, high: float, rng: np.random.Generator) -> float:
     return math.exp(rng.uniform(math.log(low), math.log(high)))
-
-
-def _phantom(rng: np.random.Generator) -> Entry:
-    return Entry("phantom", knee_phantom(seed=draw_seed(rng), spacing_mm=rng.uniform(0.6, 1.0)), joint_mm=0)
 
 
 def _draw_geometry(views: int, rng: np.random.Generator) -> Geometry:
@@ -79,7 +76,9 @@ def _draw_geometry(views: int, rng: np.random.Generator) -> Geometry:
     return geometry.rolled(rng.uniform(-45, 45)) if unusual[2] else geometry
 
 
-def _draw_pose(limb: Volume, joint_mm: float | None, geometry: Geometry, rng: np.random.Generator) -> Volume:
+def _draw_pose(
+    limb: Volume, joint_mm: float | None, geometry: Geometry, voxel_mm: float, rng: np.random.Generator
+) -> Volume:
     hu = _warped(limb, rng) if rng.random() < 0.7 else limb.hu
     bone, soft = (hu - 100).clamp(min=0), hu.clamp(-150, 100) * (hu / 500 + 2).clamp(0, 1)
     hu = (hu + rng.uniform(-0.25, 0.3) * bone + rng.uniform(-0.25, 0.25) * soft).clamp_(min=AIR_HU)
@@ -102,7 +101,7 @@ def _draw_pose(limb: Volume, joint_mm: float | None, geometry: Geometry, rng: np
     affine[:3, 3] = rng.normal(0, 6, 3) - affine[:3, 2] * height_mm
     across_mm = 1.15 * size * (max(depth_mm, width_mm) + 2 * center_x_mm) + 50
     tall_mm = geometry.field_of_view_mm[0] * (1 + across_mm / 2 / np.linalg.norm(geometry.sources[0])) + 10
-    return resample(limb, covering_grid((tall_mm, across_mm, across_mm), rng.uniform(*VOXEL_MM)), affine)
+    return resample(limb, covering_grid((tall_mm, across_mm, across_mm), voxel_mm * rng.uniform(0.85, 1.2)), affine)
 
 
 def _warped(limb: Volume, rng: np.random.Generator) -> torch.Tensor:

@@ -25,7 +25,7 @@ from marpipe.learning.weights import Card, place, read_weights, weight_file, wri
 from marpipe.training.examples import EXAMPLES
 from marpipe.training.pack import Entry, prepare, read_pack
 from marpipe.training.pool import Pool
-from marpipe.training.recipe import Recipe, read_recipe
+from marpipe.training.recipe import ExampleSettings, Recipe, read_recipe
 
 MODELS = {model.kind: model for model in (ConditionalScore, UnconditionalScore, MaskPyramidNetwork, MetalSegmenter)}
 
@@ -57,8 +57,9 @@ def train(
             return weights
         try:
             # Each piece of a long training gets new examples; validation keeps its own.
-            pool = _pool(plan, training, chosen, plan.examples.count, plan.examples.phantom_share, (1, spent.steps))
-            held_out = _pool(plan, validation, chosen, plan.examples.validation_count, 0, (0,))
+            pool = _pool(plan, plan.examples, training, chosen, (1, spent.steps))
+            few = plan.examples.model_copy(update={"count": plan.examples.validation_count, "phantom_share": 0})
+            held_out = _pool(plan, few, validation, chosen, (0,))
             validate = partial(validation_losses, place(model, chosen), held_out.in_order(plan.schedule.batch))
             spent = fit(model, partial(pool.draw, plan.schedule.batch), validate, plan.schedule, checkpoint, plan.seed)
         except torch.OutOfMemoryError:
@@ -105,13 +106,10 @@ def _claim(folder: Path, plan: Recipe, overwrite: bool) -> tuple[Path, Path]:
 
 
 def _pool(
-    plan: Recipe, entries: Sequence[Entry], device: torch.device, count: int, phantoms: float, seed: tuple[int, ...]
+    plan: Recipe, settings: ExampleSettings, entries: Sequence[Entry], device: torch.device, seed: tuple[int, ...]
 ) -> Pool:
     resident = []
     for entry in entries:
         data = entry.data.with_hu(entry.data.hu.to(device)) if isinstance(entry.data, Volume) else entry.data
-        resident += [replace(entry, data=data)] * plan.examples.repeats_of(entry)
-    rng = np.random.default_rng((plan.seed, *seed))
-    return Pool(
-        EXAMPLES[plan.model], resident, count=count, side=plan.examples.side_pixels, phantom_share=phantoms, rng=rng
-    )
+        resident += [replace(entry, data=data)] * settings.repeats_of(entry)
+    return Pool(EXAMPLES[plan.model], resident, settings, np.random.default_rng((plan.seed, *seed)))

@@ -8,19 +8,22 @@ from marpipe.learning.model import Batch
 
 
 def cut_windows(stacks: Batch, wanted: Tensor, side: int, rng: np.random.Generator, most: int = 60) -> Batch:
-    """One window from each of at most `most` views, round a random pixel of `wanted`.
+    """One window from each of at most `most` views, round a random pixel of `wanted`."""
+    views = torch.from_numpy(rng.permutation(len(wanted))[:most]).to(wanted.device)
+    return windows_at(stacks, views, wanted[views], torch.from_numpy(rng.random(len(views))).to(views.device), side)
+
+
+def windows_at(stacks: Batch, views: Tensor, wanted: Tensor, ranks: Tensor, side: int) -> Batch:
+    """For each of `views`, the window round one of its wanted pixels, which a rank from 0 to 1 picks.
 
     A detector smaller than the window is mirrored at its borders, as the biharmonic fill assumes it to be.
     """
-    count, rows, columns = wanted.shape
-    device = wanted.device
-    views = torch.from_numpy(rng.permutation(count)[:most]).to(device)
-    ranks = torch.from_numpy(rng.random((len(views), 1))).to(device)
-    seen = wanted[views].flatten(1).cumsum(1, dtype=torch.int32)
-    pixels = torch.searchsorted(seen, (ranks * seen[:, -1:]).int() + 1)
+    _, rows, columns = wanted.shape
+    seen = wanted.flatten(1).cumsum(1, dtype=torch.int32)
+    pixels = torch.searchsorted(seen, (ranks[:, None] * seen[:, -1:]).int() + 1)
     down, across = _span(pixels // columns, rows, side), _span(pixels % columns, columns, side)
     index = views[:, None, None], down[:, :, None], across[:, None]
-    return {name: stack.to(device)[index] for name, stack in stacks.items()}
+    return {name: stack.to(views.device)[index] for name, stack in stacks.items()}
 
 
 def _span(centers: Tensor, size: int, side: int) -> Tensor:

@@ -10,7 +10,14 @@ from marpipe.training.train import MODELS
 from marpipe.training.windows import cut_windows
 
 TINY = {
-    "examples": {"count": 4, "validation_count": 2, "side_pixels": 32, "phantom_share": 0},
+    "examples": {
+        "count": 4,
+        "validation_count": 2,
+        "side_pixels": 32,
+        "crop_pixels": 24,
+        "voxel_mm": 3,
+        "phantom_share": 0,
+    },
     "network": {"widths": [8, 8], "blocks": [1, 1]},
     "schedule": {"minutes": 1e6, "steps": 2, "batch": 2},
 }
@@ -22,7 +29,6 @@ GEOMETRY = mp.Geometry.circular(
 @pytest.fixture(autouse=True)
 def small_scanners(monkeypatch):
     monkeypatch.setattr("marpipe.training.scenes._draw_geometry", lambda *_: GEOMETRY)
-    monkeypatch.setattr("marpipe.training.scenes.VOXEL_MM", (3, 3))
 
 
 @pytest.fixture(scope="module")
