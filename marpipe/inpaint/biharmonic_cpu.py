@@ -24,6 +24,7 @@ _compiled = numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"},
 def solve(images: Tensor, pyramid: Pyramid) -> int:
     """Fill float64 `images` (channels, views, rows, columns), zero where unknown. Returns the most iterations."""
     pixels, unknown, levels = images.flatten(2).numpy(), pyramid.unknown.numpy(), np.array(pyramid.levels)
+    settings = COARSE_GAIN, TOLERANCE, MAX_ITERATIONS  # numba's cache would freeze another file's constants
 
     def solve_view(view: int) -> int:
         places = np.flatnonzero(unknown[view])
@@ -37,7 +38,7 @@ def solve(images: Tensor, pyramid: Pyramid) -> int:
         for image in pixels[:, view]:
             residual = np.empty(len(hidden))
             _bend(-image, around, residual)
-            image[hidden], iterations = _conjugate_gradients(residual, neighbours, parents)
+            image[hidden], iterations = _conjugate_gradients(residual, neighbours, parents, settings)
             most = max(most, iterations)
         return most
 
@@ -94,7 +95,7 @@ def _bend(values: np.ndarray, neighbours: np.ndarray, out: np.ndarray) -> float:
 
 
 @_compiled
-def _precondition(residual: np.ndarray, parents: np.ndarray, out: np.ndarray) -> float:
+def _precondition(residual: np.ndarray, parents: np.ndarray, coarse_gain: float, out: np.ndarray) -> float:
     """out = z at every level. Returns r . z. Parents have higher numbers than their children, so two sweeps do."""
     out[len(residual) :] = 0
     for node in range(len(residual)):
@@ -108,7 +109,7 @@ def _precondition(residual: np.ndarray, parents: np.ndarray, out: np.ndarray) ->
         total = 0.0
         for parent in range(4):
             total += _PARENT_WEIGHTS[parent] * out[parents[node, parent]]
-        out[node] += COARSE_GAIN * total
+        out[node] += coarse_gain * total
     error = 0.0
     for node in range(len(residual)):
         error += residual[node] * out[node]
@@ -116,13 +117,16 @@ def _precondition(residual: np.ndarray, parents: np.ndarray, out: np.ndarray) ->
 
 
 @_compiled
-def _conjugate_gradients(residual: np.ndarray, neighbours: np.ndarray, parents: np.ndarray) -> tuple[np.ndarray, int]:
+def _conjugate_gradients(
+    residual: np.ndarray, neighbours: np.ndarray, parents: np.ndarray, settings: tuple[float, float, int]
+) -> tuple[np.ndarray, int]:
+    coarse_gain, tolerance, max_iterations = settings
     count = len(residual)
     solution, bent = np.zeros(count), np.zeros(count)
     direction, smoothed = np.zeros(len(parents) + 1), np.zeros(len(parents) + 1)
-    first_error = last_error = error = _precondition(residual, parents, smoothed)
+    first_error = last_error = error = _precondition(residual, parents, coarse_gain, smoothed)
     iterations = 0
-    while error > TOLERANCE * first_error and iterations < MAX_ITERATIONS:
+    while error > tolerance * first_error and iterations < max_iterations:
         kept = error / last_error
         for node in range(count):
             direction[node] = smoothed[node] + kept * direction[node]
@@ -130,6 +134,6 @@ def _conjugate_gradients(residual: np.ndarray, neighbours: np.ndarray, parents: 
         for node in range(count):
             solution[node] += step * direction[node]
             residual[node] -= step * bent[node]
-        last_error, error = error, _precondition(residual, parents, smoothed)
+        last_error, error = error, _precondition(residual, parents, coarse_gain, smoothed)
         iterations += 1
     return solution, iterations

@@ -1,8 +1,11 @@
 """What the other views saw: a volume fitted to the rays that miss metal, and the fill that its projections give."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import replace
+from typing import Annotated
 
 import torch
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional
 
@@ -12,56 +15,63 @@ from marpipe.core.stage import stage
 from marpipe.inpaint import prior_grids
 from marpipe.inpaint.biharmonic import biharmonic_fill
 from marpipe.inpaint.common import fill_trace, known_pixels
-from marpipe.inpaint.prior_solver import Rays, fit_volume
+from marpipe.inpaint.prior_solver import Level, Rays, fit_volume
 from marpipe.operators.projection import line_integrals, project
 
+_OUTLINE = Level(across=32, along=32, steps=16, edge=2.6, rates=(0.3, 0.3))
+_SETTLING = replace(_OUTLINE, steps=8)
+_COARSE = Level(across=64, along=64, steps=32, edge=3.2, rates=(0.3, 0.15))
+_FINE = Level(across=176, along=128, steps=64, edge=2.1, rates=(0.8, 0.25))
 
-@dataclass(frozen=True)
-class _Level:
-    across: float
-    along: float
-    steps: int
-    edge: float
-    rates: tuple[float, float]
-
-
-_OUTLINE = _Level(32, 32, 16, 0.08, (0.3, 0.3))
-_COARSE = _Level(64, 64, 32, 0.05, (0.3, 0.15))
-_FINE = _Level(176, 128, 64, 0.022, (0.3, 0.15))
-_TRUST_POWER = 0.25
-_GROW = 0.0
-_AIR = 0.15
-_REFINED_WIDTH = 1.25
+_AIR = 0.12  # of the typical attenuation
+_FINE_WIDTH = 1.25  # fields of view
+_RIM_SHARE = 0.001  # a filled pixel beside a known one is nearly right, and keeps the fit smooth across the rim
 
 
 @stage
-def multiview_prior(scan: Projections, trace: Trace) -> Volume:
-    """Reconstruct the object without its metal, from the rays outside the trace."""
-    values, mask = known_pixels(scan, trace)
-    geometry = scan.geometry
-    filled = biharmonic_fill(values, mask)
-    typical_per_mm = _typical_attenuation(filled, geometry.field_of_view_mm[1]) or scan.water_per_mm
-    trust = (~mask).float()
-    if _GROW:
-        trust = torch.maximum(trust, _GROW * functional.max_pool2d(trust, 3, 1, 1))
-    rays = Rays(filled / typical_per_mm, trust, geometry)
+def multiview_prior(
+    scan: Projections,
+    trace: Trace,
+    *,
+    voxels: Annotated[int, Field(ge=16)] = _FINE.across,
+    steps: PositiveInt = _FINE.steps,
+    smoothing: PositiveFloat = 1,
+) -> Volume:
+    """Reconstruct the object without its metal, from the rays outside the trace.
 
-    spacing_mm = prior_grids.voxel_size_mm(geometry, _OUTLINE.across, _OUTLINE.along)
-    outline_rays = prior_grids.lengthened(prior_grids.binned(rays, spacing_mm))
-    grid = prior_grids.widest_grid(outline_rays.geometry, spacing_mm)
-    volume = filled.new_zeros(grid.shape)
-    volume = fit_volume(
-        volume, volume + 1, grid, outline_rays, steps=_OUTLINE.steps, edge=_OUTLINE.edge, rates=_OUTLINE.rates
-    )
-    volume, grid = _refined(volume, grid, rays, _COARSE, 10)
-    volume, grid = _refined(volume, grid, rays, _FINE, _REFINED_WIDTH)
+    The volume is for projecting, not for viewing: it is smooth, and it reaches beyond the field of view to hold all
+    that the rays cross. The learned fills were trained on priors made with the defaults.
+
+    voxels: how many span the field of view. They are never smaller than 0.8 of a pixel at the isocentre.
+    steps: updates at the finest level, each from about 15 views.
+    smoothing: the strength of the regulariser. Raise it for very noisy scans.
+    """
+    values, mask = known_pixels(scan, trace)
+    filled = biharmonic_fill(values, mask)
+    # In units of the object's own attenuation and of the field of view, one set of constants suits any scan.
+    typical_per_mm = _typical_attenuation(filled, scan.geometry.field_of_view_mm[1]) or scan.water_per_mm
+    known = (~mask).float()
+    share = torch.maximum(known, _RIM_SHARE * functional.max_pool2d(known, 3, stride=1, padding=1))
+    measured = Rays(filled / typical_per_mm, share, scan.geometry)
+    # No known ray crosses the metal's own voxels, so the first levels take the biharmonic fill for true.
+    completed = replace(measured, known=torch.ones_like(known))
+    along = voxels * _FINE.along / _FINE.across
+    fine = replace(_FINE, across=voxels, along=along, steps=steps, edge=smoothing * _FINE.edge)
+
+    volume, grid = _outline(completed)
+    volume, grid = _refined(volume, grid, completed, _SETTLING)  # takes up what cropping the outline cut off
+    volume, grid = _refined(volume, grid, measured, _COARSE)
+    volume, grid = _refined(volume, grid, measured, fine, _FINE_WIDTH)
     hu = volume.mul_(1000 * typical_per_mm / scan.water_per_mm).add_(AIR_HU)
     return Volume(hu, grid.spacing_mm, center_mm=grid.center_mm)
 
 
 @stage
 def inpaint_prior(scan: Projections, trace: Trace, prior: Volume | None = None) -> Projections:
-    """Fill the trace with the projections of a prior volume, plus the biharmonic fill of what they miss."""
+    """Fill the trace with the projections of a prior volume, plus the biharmonic fill of what they miss.
+
+    Without a `prior`, it is `multiview_prior` of the scan. Any metal-free volume in the scanner's frame will do.
+    """
 
     def fill(values: Tensor, mask: Tensor) -> Tensor:
         expected = reproject(prior or multiview_prior(scan, trace), scan).to(values.device)
@@ -93,30 +103,25 @@ def _typical_attenuation(values: Tensor, field_mm: float) -> float:
     return mean_square**2 / mean**3 / field_mm if mean > 0 else 0.0
 
 
-def _refined(volume: Tensor, grid: Grid, rays: Rays, level: _Level, width: float) -> tuple[Tensor, Grid]:
-    """The volume cropped to the object, on finer voxels, and fitted again within `width` fields of view."""
-    geometry = rays.geometry
-    support = functional.max_pool3d((volume > _AIR).float()[None], 3, stride=1, padding=1)[0]
-    box = prior_grids.occupied_box(support, grid, geometry)
-    spacing_mm = prior_grids.voxel_size_mm(geometry, level.across, level.along)
-    grid = prior_grids.cropped_grid(grid, box, spacing_mm)
-    support = functional.interpolate(support[box][None, None], grid.shape, mode="nearest-exact")[0, 0]
-    volume = functional.interpolate(volume[box][None, None], grid.shape, mode="trilinear")[0, 0].mul_(support)
+def _outline(rays: Rays) -> tuple[Tensor, Grid]:
+    """A rough volume on a grid far wider than the field of view, cropped to what it found."""
+    spacing_mm = prior_grids.voxel_size_mm(rays.geometry, _OUTLINE)
+    long_rays = prior_grids.lengthened(prior_grids.binned(rays, spacing_mm))
+    grid = prior_grids.widest_grid(long_rays.geometry, spacing_mm)
+    volume = fit_volume(rays.values.new_zeros(grid.shape), grid, long_rays, _OUTLINE)
+    box = prior_grids.occupied_box(volume > _AIR, grid, rays.geometry)
+    return volume[box], prior_grids.cropped_grid(grid, box)
 
-    rays = prior_grids.binned(rays, spacing_mm)
-    inner = prior_grids.central_box(grid, width * geometry.field_of_view_mm[1])
-    start, values = volume[inner].clone(), rays.values
+
+def _refined(volume: Tensor, grid: Grid, rays: Rays, level: Level, width: float = math.inf) -> tuple[Tensor, Grid]:
+    """The volume on this level's voxels, fitted again within `width` fields of view."""
+    spacing_mm = prior_grids.voxel_size_mm(rays.geometry, level)
+    grid = prior_grids.resampled_grid(grid, spacing_mm)
+    volume = functional.interpolate(volume[None, None], grid.shape, mode="trilinear")[0, 0]
+    inner = prior_grids.central_box(grid, width * rays.geometry.field_of_view_mm[1])
+    start, rays = volume[inner].clone(), prior_grids.binned(rays, spacing_mm)
     if start.shape != volume.shape:  # what lies further out stays as it is, and is taken off the rays
         volume[inner] = 0
-        values = values - line_integrals(volume, grid, rays.geometry)
-    rays = Rays(values, rays.trust**_TRUST_POWER, rays.geometry)
-    volume[inner] = fit_volume(
-        start,
-        support[inner].contiguous(),
-        prior_grids.cropped_grid(grid, inner),
-        rays,
-        steps=level.steps,
-        edge=level.edge * level.across * spacing_mm[2] / geometry.field_of_view_mm[1],
-        rates=level.rates,
-    )
+        rays = replace(rays, values=rays.values - line_integrals(volume, grid, rays.geometry))
+    volume[inner] = fit_volume(start, prior_grids.cropped_grid(grid, inner), rays, level)
     return volume, grid

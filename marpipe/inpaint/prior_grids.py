@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from marpipe.core.geometry import Geometry
 from marpipe.core.grid import Grid, Triple
-from marpipe.inpaint.prior_solver import Rays
+from marpipe.inpaint.prior_solver import Level, Rays
 
 Box = tuple[slice, slice, slice]
 
@@ -18,10 +18,9 @@ _LENGTHENING = 0.25  # of the detector, at each end
 _FINEST_PIXELS = 0.8  # smaller voxels add cost and no detail
 
 
-def voxel_size_mm(geometry: Geometry, across: float, along: float) -> Triple:
-    """Voxels of which `across` span the field of view, and `along` the same length of the rotation axis."""
+def voxel_size_mm(geometry: Geometry, level: Level) -> Triple:
     finest = _FINEST_PIXELS * geometry.pixel_at_isocenter_mm
-    length, width = (max(geometry.field_of_view_mm[1] / count, finest) for count in (along, across))
+    length, width = (max(geometry.field_of_view_mm[1] / count, finest) for count in (level.along, level.across))
     return length, width, width
 
 
@@ -33,11 +32,11 @@ def widest_grid(geometry: Geometry, spacing_mm: Triple) -> Grid:
     return Grid(np.ceil(np.divide(size_mm, spacing_mm)).astype(int).tolist(), spacing_mm)
 
 
-def occupied_box(support: Tensor, grid: Grid, geometry: Geometry) -> Box:
-    """The voxels round the support, as far along z as rays pass through it."""
+def occupied_box(solid: Tensor, grid: Grid, geometry: Geometry) -> Box:
+    """A voxel's margin round what is solid, as far along z as rays pass through it."""
     z, y, x = grid.axes_mm()
     seen = _span(np.flatnonzero(np.abs(z) <= max(geometry.field_of_view_mm[0] / 2, grid.spacing_mm[0])))
-    footprint = support[seen].amax(dim=0).numpy(force=True)
+    footprint = functional.max_pool2d(solid[seen].any(dim=0)[None].float(), 3, stride=1, padding=1)[0].numpy(force=True)
     rows, columns = np.nonzero(footprint if footprint.any() else np.ones_like(footprint))
     height_mm = _beam_height_mm(geometry, np.hypot(y[rows], x[columns]).max()) + grid.spacing_mm[0]
     return _span(np.flatnonzero(np.abs(z) <= height_mm)), _span(rows), _span(columns)
@@ -50,12 +49,15 @@ def central_box(grid: Grid, width_mm: float) -> Box:
     return slice(0, grid.shape[0]), _span(rows), _span(columns)
 
 
-def cropped_grid(grid: Grid, box: Box, spacing_mm: Triple | None = None) -> Grid:
-    """The grid of a box, with voxels as near to `spacing_mm` as fill it."""
+def cropped_grid(grid: Grid, box: Box) -> Grid:
     axes = [axis[span] for axis, span in zip(grid.axes_mm(), box, strict=True)]
-    size_mm = np.multiply([len(axis) for axis in axes], grid.spacing_mm)
-    shape = np.maximum(1, np.round(size_mm / (spacing_mm or grid.spacing_mm))).astype(int)
-    return Grid(shape.tolist(), (size_mm / shape).tolist(), [axis.mean() for axis in axes])
+    return Grid([len(axis) for axis in axes], grid.spacing_mm, [axis.mean() for axis in axes])
+
+
+def resampled_grid(grid: Grid, spacing_mm: Triple) -> Grid:
+    """The same box, with voxels as near to `spacing_mm` as fill it."""
+    shape = np.maximum(1, np.round(grid.size_mm / spacing_mm)).astype(int)
+    return Grid(shape.tolist(), (grid.size_mm / shape).tolist(), grid.center_mm)
 
 
 def pixels_per_voxel(geometry: Geometry, spacing_mm: Triple) -> np.ndarray:
@@ -72,11 +74,11 @@ def binned(rays: Rays, spacing_mm: Triple) -> Rays:
         range(length % size // 2, length % size // 2 + length // size * size, size)
         for length, size in zip(shape, bins, strict=True)
     )
-    values, trust = (
+    values, known = (
         functional.avg_pool2d(image[:, rows.start : rows.stop, columns.start : columns.stop], bins)
-        for image in (rays.values, rays.trust)
+        for image in (rays.values, rays.known)
     )
-    return Rays(values, trust, rays.geometry.window(rows, columns))
+    return Rays(values, known, rays.geometry.window(rows, columns))
 
 
 def lengthened(rays: Rays) -> Rays:

@@ -11,15 +11,16 @@ from marpipe.core.grid import Grid
 _PAIRS = ((0, 0), (1, 1), (2, 2), (1, 2), (0, 2), (0, 1))  # the six entries of a symmetric 3 x 3 matrix
 _ACROSS_POWER = 0.3  # softens the fall of conduction across an edge
 _ALONG_POWER = 0.15  # the far gentler fall in every direction
-_AXIAL = 1.0
 
 
 class EdgeDiffusion:
-    """The flow div(D grad u), where D follows the edges of `values`. `edge` is the step a voxel that counts as one."""
+    """The flow div(D grad u), with D = s^-0.15 (I + s^-0.3 J)^-1 and s = 1 + trace J.
+
+    J is the structure tensor of `values`: the local mean of g g', for the gradient g in units of `edge` a voxel.
+    """
 
     def __init__(self, values: Tensor, grid: Grid, edge: float) -> None:
         scales = [grid.spacing_mm[2] / spacing for spacing in grid.spacing_mm]
-        scales[0] *= _AXIAL
         self._slopes, self._flux = values.new_zeros(3, *values.shape), torch.empty_like(values)
         slopes = [slope * (scale / edge) for slope, scale in zip(self._differences(values), scales, strict=True)]
         structure = values.new_empty(6, *values.shape)

@@ -14,55 +14,59 @@ from marpipe.operators.backprojection import backproject_values
 from marpipe.operators.projection import line_integrals
 
 _SUBSET_VIEWS = 15
-_STEP = 0.45  # the preconditioned operator has a norm of about 2
+_STEP = 0.43  # the preconditioned operator's norm is about 2, and momentum turns unstable above a step of 0.5
 _MOMENTUM = 0.95
+_HEAD_START = 8  # steps of Nesterov's schedule to skip, since each level starts from a fair volume
 _STEPS_BETWEEN_EDGES = 8
-_SHORTEST_CHORD = 0.2
-_AVERAGE = 0.15
-_CROWD = 1.0
+_CHORD_FLOOR = 0.2  # of the longest; keeps rays that graze the grid from counting too much
+_TRUST_POWER = 0.25  # a bin counts almost fully even if most of its pixels were filled
 
 
 @dataclass(frozen=True)
 class Rays:
-    """Line integrals, and how far each is trusted, from 0 to 1."""
+    """Line integrals, and the share of each pixel that was measured rather than filled."""
 
     values: Tensor
-    trust: Tensor
+    known: Tensor
     geometry: Geometry
 
 
-def fit_volume(
-    start: Tensor, support: Tensor, grid: Grid, rays: Rays, *, steps: int, edge: float, rates: tuple[float, float]
-) -> Tensor:
-    """A non-negative volume inside `support` that projects to `rays`.
+@dataclass(frozen=True)
+class Level:
+    """One level of detail. Lengths are in widths of the field of view."""
 
-    `edge` sets the diffusion, whose rate falls from the first of `rates` to the second.
-    """
-    count = math.ceil(rays.geometry.views / (_SUBSET_VIEWS + 0.5))
+    across: int  # voxels a unit length, across the rotation axis
+    along: float  # the same, along it
+    steps: int
+    edge: float  # the gradient that counts as an edge
+    rates: tuple[float, float]  # of the diffusion, in the first and the last step
+
+
+def fit_volume(start: Tensor, grid: Grid, rays: Rays, level: Level) -> Tensor:
+    """A non-negative, piecewise smooth volume that projects to the known rays."""
+    count = math.ceil(rays.geometry.views / _SUBSET_VIEWS)
     order = sorted(range(count), key=lambda index: f"{index:032b}"[::-1])  # neighbours in time lie far apart in angle
-    subsets = [_Subset(rays, slice(first, None, count), support, grid) for first in order[:steps]]
-    averaged = math.ceil(steps * _AVERAGE)
-    volume, ahead, mean = start, start, torch.zeros_like(start)
-    for step, rate in enumerate(np.geomspace(*rates, steps).tolist()):
+    subsets = [_Subset(rays, slice(first, None, count), grid) for first in order[: level.steps]]
+    edge = level.edge * grid.spacing_mm[2] / float(rays.geometry.field_of_view_mm[1])
+    volume = ahead = start
+    for step, rate in enumerate(np.geomspace(*level.rates, level.steps).tolist()):
         if step % _STEPS_BETWEEN_EDGES == 0:
             diffusion = EdgeDiffusion(volume, grid, edge)
         moved = subsets[step % count].correction(ahead).add_(ahead)
         diffusion.add_flow(ahead, moved, rate)
-        moved.clamp_(min=0).mul_(support)
-        volume, ahead = moved, volume.lerp(moved, 1 + min(step / (step + 3), _MOMENTUM))
-        if step >= steps - averaged:  # each step leans towards its own subset, which the mean evens out
-            mean.add_(volume, alpha=1 / averaged)
-    return mean
+        momentum = min(1 - 3 / (step + _HEAD_START + 3), _MOMENTUM)
+        volume, ahead = moved, volume.lerp(moved.clamp_(min=0), 1 + momentum)
+    return volume
 
 
 class _Subset:
     """Some views, and the move of a volume that brings it close to all of them at once."""
 
-    def __init__(self, rays: Rays, views: slice, support: Tensor, grid: Grid) -> None:
+    def __init__(self, rays: Rays, views: slice, grid: Grid) -> None:
         self.geometry, self.grid, self.values = rays.geometry.select(views), grid, rays.values[views]
-        chords_mm = line_integrals(support, grid, self.geometry)
+        chords_mm = line_integrals(self.values.new_ones(grid.shape), grid, self.geometry)
         longest_mm = chords_mm.amax().clamp(min=grid.spacing_mm[2])
-        self.weights = rays.trust[views] * (chords_mm + _SHORTEST_CHORD * longest_mm).rsqrt()
+        self.weights = rays.known[views] ** _TRUST_POWER * (chords_mm + _CHORD_FLOOR * longest_mm).rsqrt()
         self.padded = [32 * math.ceil(1.2 * length / 32) for length in self.geometry.shape[1:]]
         self.filter = _STEP / _crowding(self.geometry, self.padded, longest_mm)
 
@@ -84,7 +88,7 @@ def _crowding(geometry: Geometry, padded: list[int], length_mm: Tensor) -> Tenso
     # The pixel indices' gradients at the isocentre turn cycles a pixel into cycles a millimetre.
     matrices = geometry.matrices / geometry.matrices[:, 2:, 3:]
     gradients = matrices[:, :2, :3] - matrices[:, :2, 3:] * matrices[:, 2:, :3]
-    turns = length_mm.new_tensor(np.pi * _CROWD * gradients @ beams.T)[..., None, None] * length_mm
+    turns = length_mm.new_tensor(np.pi * gradients @ beams.T)[..., None, None] * length_mm
     row_cycles = torch.fft.fftfreq(padded[0], device=turns.device)[:, None]
     column_cycles = torch.fft.rfftfreq(padded[1], device=turns.device)
     phases = turns[:, 0] * column_cycles + turns[:, 1] * row_cycles

@@ -88,7 +88,6 @@ def test_the_gpu_kernel_takes_the_cpus_steps_through_every_level(monkeypatch):
     if DEVICE.type == "cpu":  # the interpreter is too slow to go all the way
         monkeypatch.setattr(gpu, "_MAX_ITERATIONS", 2)
         monkeypatch.setattr(biharmonic_cpu, "MAX_ITERATIONS", 2)
-        monkeypatch.setattr(biharmonic_cpu, "_conjugate_gradients", biharmonic_cpu._conjugate_gradients.py_func)
     on_gpu = values.to(DEVICE, copy=True)
     gpu.solve(on_gpu, Pyramid(mask.to(DEVICE)))
     biharmonic_cpu.solve(values, Pyramid(mask))
