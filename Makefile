@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint dev
+.PHONY: demo test lint docs dev
 
 demo: .venv/.installed
 	$(BIN)/marpipe run demo
@@ -13,6 +13,9 @@ lint: dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+docs: .venv/.installed
+	$(BIN)/python -m marpipe stages --markdown > docs/stages.md
 
 dev: .venv/.installed-dev
 

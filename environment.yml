@@ -7,12 +7,16 @@ dependencies:
   - python>=3.11,<3.13
   - astra-toolbox>=2.4
   - charset-normalizer
+  - cryptography
+  - distributed
   - jinja2
   - lazy-loader>=0.6
   - matplotlib-base
   - numba
   - numpy
   - pillow
+  - platformdirs
+  - pooch
   - psutil
   - pydantic>=2.12
   - pytorch>=2.6

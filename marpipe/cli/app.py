@@ -6,13 +6,15 @@ from typing import Annotated
 
 import typer
 
-from marpipe.cli import pipelines, training
+from marpipe.cli import pipelines, stores, training
 from marpipe.core.errors import MarpipeError
 
 COMMANDS: list[Callable[..., None]] = [
     pipelines.run,
     pipelines.check,
+    pipelines.init,
     pipelines.stages,
+    pipelines.schema,
     training.pack,
     training.train,
 ]
@@ -27,6 +29,8 @@ app = typer.Typer(
 )
 for command in COMMANDS:
     app.command()(command)
+app.add_typer(stores.cache)
+app.add_typer(stores.data)
 
 
 def _print_version(asked: bool) -> None:
@@ -45,9 +49,9 @@ def _options(
 
 
 def main() -> None:
-    """Run the command line. A user's mistake gets its message and status 2."""
+    """Run the command line. A user's mistake gets its message and status 2, and failed cases status 3."""
     try:
         app(prog_name="marpipe")
     except (MarpipeError, OSError) as error:
         typer.echo(error, err=True)
-        sys.exit(2)
+        sys.exit(getattr(error, "exit_status", 2))

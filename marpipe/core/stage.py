@@ -41,9 +41,14 @@ def stage(function: Callable[P, R]) -> Callable[P, R]:
     return checked
 
 
+def argument_adapter(function: Callable[..., Any], name: str) -> TypeAdapter[Any]:
+    """What validates a tuple that holds this one argument."""
+    return _adapters(inspect.unwrap(function))[name]
+
+
 def check_argument(function: Callable[..., Any], name: str, value: Any) -> Any:
     """The value converted to the type that the function declares for it."""
-    adapter = _adapters(inspect.unwrap(function))[name]
+    adapter = argument_adapter(function, name)
     try:
         return adapter.validate_python((value.item() if isinstance(value, np.generic) else value,))[0]
     except ValidationError as error:

@@ -28,11 +28,11 @@ def write_metrics(scores: Gathered[Score], run: RunInfo, *, overwrite: bool = Fa
         writer = csv.writer(file)
         writer.writerow(COLUMNS)
         for case, variant, score in rows:
-            names = [_as_text(name) for name in (case, variant, score.region, score.metric)]
-            writer.writerow([*names, f"{score.value:.6g}", _as_text(score.unit), _as_text(score.data_range)])
+            names = [as_text(name) for name in (case, variant, score.region, score.metric)]
+            writer.writerow([*names, f"{score.value:.6g}", as_text(score.unit), as_text(score.data_range)])
     return path
 
 
-def _as_text(text: str) -> str:
+def as_text(text: str) -> str:
     """An apostrophe keeps a spreadsheet from running a name as a formula."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -9,6 +9,7 @@ from types import GenericAlias, NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from marpipe.core.errors import MarpipeError, suggest
+from marpipe.core.files import IfNone
 from marpipe.core.results import Outcome
 from marpipe.pipeline.graph import InRunFolder, Reference
 
@@ -23,6 +24,20 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature:
     return signature.replace(parameters=parameters, return_annotation=hints.get("return", Any))
 
 
+@cache
+def writes_files(function: Callable[..., Any]) -> bool:
+    """Whether the paths that a stage takes are where it writes, and not what it reads."""
+    signature = signature_of(function)
+    return "overwrite" in signature.parameters or mentioned(signature.return_annotation) <= {Path, NoneType}
+
+
+@cache
+def files_if_none(function: Callable[..., Any]) -> dict[str, Path]:
+    """By argument, the file that a stage says it reads when that argument is None."""
+    hints = get_type_hints(function, include_extras=True)
+    return {name: mark.path for name, hint in hints.items() for mark in get_args(hint) if isinstance(mark, IfNone)}
+
+
 def members(annotation: Any) -> list[Any]:
     """The alternatives that an annotation allows."""
     origin, arguments = get_origin(annotation), get_args(annotation)
@@ -35,6 +50,7 @@ def members(annotation: Any) -> list[Any]:
     return [NoneType if annotation is None else annotation]
 
 
+@cache
 def mentioned(annotation: Any) -> set[Any]:
     """The plain types in an annotation, also those inside containers."""
     found = set()
@@ -43,6 +59,7 @@ def mentioned(annotation: Any) -> set[Any]:
     return found
 
 
+@cache
 def accepts(wanted: Any, given: Any) -> bool:
     """Whether a value of the given type could be passed where the other is wanted."""
     return any(_accepts_member(want, give) for want in members(wanted) for give in members(given))

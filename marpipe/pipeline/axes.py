@@ -7,6 +7,7 @@ from itertools import product
 from pathlib import PurePath
 
 from marpipe.core.errors import MarpipeError, suggest
+from marpipe.pipeline.cohorts import matching_cases, read_cases
 from marpipe.pipeline.edits import Definitions
 from marpipe.pipeline.entries import Entry
 from marpipe.pipeline.source import Source
@@ -22,13 +23,26 @@ class Choice:
     edit: Definitions
 
 
-def case_choices(source: Source) -> list[tuple[Choice, ...]]:
+def case_choices(source: Source, *, find_inputs: bool) -> list[tuple[Choice, ...]]:
     """Every combination of one choice from each table of `cases`."""
     axes = []
     for table in source.cases:
-        listed = {name: entry for name, entry in table.items() if isinstance(entry.value, list)}
-        axes.append(_named({name: entry for name, entry in table.items() if name not in listed}))
-        axes += [_values(name, entry, source.parameters) for name, entry in listed.items()]
+        if isinstance(table.value, str | PurePath):
+            axes.append(_named(read_cases(table, source.parameters, source.documents)))
+            continue
+        entries = table.mapping("name: {parameter: value}")
+        listed = {name: entry for name, entry in entries.items() if isinstance(entry.value, list)}
+        patterns = {
+            name: entry
+            for name, entry in entries.items()
+            if name in source.parameters and isinstance(entry.value, str | PurePath)
+        }
+        axes.append(_named({name: entry for name, entry in entries.items() if name not in listed | patterns}))
+        for name, entry in entries.items():
+            if name in listed:
+                axes.append(_values(name, entry, source.parameters))
+            elif name in patterns:
+                axes.append(_named(matching_cases(name, entry, required=find_inputs)))
     return list(product(*filter(None, axes)))
 
 
@@ -56,8 +70,7 @@ def _values(name: str, entry: Entry, parameters: Collection[str]) -> list[Choice
     if name not in parameters:
         entry.report(f"A list of values needs a parameter, and '{name}' is not one. {suggest(name, parameters)}")
         return []
-    values = entry.value if isinstance(entry.value, list) else [entry]
-    choices = [Choice(f"{name}={_label(value)}", {name: value}) for value in values]
+    choices = [Choice(f"{name}={_label(value)}", {name: value}) for value in entry.listed()]
     if not choices:
         entry.report(f"The list for '{name}' is empty. Give at least one value.")
     if len({choice.name for choice in choices}) < len(choices):

@@ -1,7 +1,7 @@
 """The values of a pipeline, each of which knows where it was written."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from marpipe.io.yaml_file import Document, Keys
@@ -43,12 +43,16 @@ class Entry:
 
     def holding(self, value: Any) -> "Entry":
         """Another value, written in the same place."""
-        return replace(self, value=value)
+        return Entry(value, self.document, self.keys)
 
     def plain(self) -> Any:
         if isinstance(self.value, dict):
             return {key: item.plain() for key, item in self.value.items()}
         return [item.plain() for item in self.value] if isinstance(self.value, list) else self.value
+
+    def listed(self) -> list["Entry"]:
+        """The items of a list, or any other entry alone."""
+        return self.value if isinstance(self.value, list) else [self]
 
     def mapping(self, example: str) -> dict[str, "Entry"]:
         """The entries by name. Anything but a mapping or a blank is a problem."""

@@ -1,4 +1,4 @@
-"""A run's folder, and the record that says which pipeline it belongs to. Nothing in it is ever deleted."""
+"""A run's folder, whose record says which pipeline it belongs to. Nothing in it is ever deleted."""
 
 import json
 import os
@@ -7,11 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from marpipe.core.errors import MarpipeError
-from marpipe.core.files import atomic_path, user_path
-from marpipe.pipeline.graph import Plan, as_json
-
-RECORD = "run.json"
-FORMAT = 1
+from marpipe.core.files import user_path
+from marpipe.pipeline.graph import Plan
+from marpipe.pipeline.record import FORMAT, RECORD, resolved
 
 
 def choose_folder(plan: Plan, out: str | Path | None, *, overwrite: bool) -> Path:
@@ -30,35 +28,20 @@ def choose_folder(plan: Plan, out: str | Path | None, *, overwrite: bool) -> Pat
     return folder
 
 
-def write_record(folder: Path, plan: Plan, device: str, *, finished: bool) -> None:
-    """Store the resolved pipeline."""
-    record = {
-        "format": FORMAT,
-        "name": plan.name,
-        "device": device,
-        "finished": finished,
-        "parameters": as_json(plan.parameters),
-        "pipeline": _resolved(plan),
-    }
-    with atomic_path(folder / RECORD, overwrite=True) as scratch:
-        scratch.write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
-
-
-def _resolved(plan: Plan) -> dict[str, Any]:
-    return {
-        "branches": [{"case": item.case, "variant": item.variant, "steps": item.steps} for item in plan.branches],
-        "summary": plan.summary,
-        "steps": {key: {"stage": step.stage} | as_json(step.arguments) for key, step in plan.steps.items()},
-    }
-
-
 def _objection(folder: Path, plan: Plan) -> str | None:
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+    # A run that was killed in its first write leaves a scratch folder.
+    if not folder.exists() or (folder.is_dir() and all(file.match(".partial-*") for file in folder.iterdir())):
         return None
     try:
         record = json.loads((folder / RECORD).read_bytes())
         if record["format"] > FORMAT:
             return "holds a run by a newer marpipe"
-        return None if record["pipeline"] == _resolved(plan) else "holds a run of another pipeline, or other settings"
+        same = _calls(record["pipeline"]) == _calls(resolved(plan))
+        return None if same else "holds a run of another pipeline, or other settings"
     except (OSError, ValueError, LookupError, TypeError):
         return "is not empty, and holds no run by marpipe"
+
+
+def _calls(pipeline: dict[str, Any]) -> object:
+    """Without the branches' parameters, which matter only as far as steps use them."""
+    return pipeline | {"branches": [branch | {"parameters": None} for branch in pipeline["branches"]]}

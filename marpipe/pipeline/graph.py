@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from types import NoneType
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from marpipe.core.errors import MarpipeError
 from marpipe.core.results import Outcome, RunInfo
 
 
@@ -30,6 +32,7 @@ class InRunFolder:
     is_folder: bool = False
 
 
+DEFAULT_NAME = "default"
 RUN = Reference("run", annotation=RunInfo)
 
 
@@ -45,7 +48,7 @@ class Step:
     def key(self) -> str:
         return f"{self.stage}-{hashlib.sha256(json.dumps(as_json(self.arguments)).encode()).hexdigest()[:16]}"
 
-    @property
+    @cached_property
     def references(self) -> list[Reference]:
         return [leaf for leaf in leaves(self.arguments) if isinstance(leaf, Reference)]
 
@@ -79,7 +82,7 @@ class Plan:
 
 def leaves(value: Any) -> Iterator[Any]:
     """Whatever lists, dicts and outcomes hold, at any depth."""
-    if isinstance(value, Outcome):
+    if type(value) is Outcome:
         yield from leaves(value.value)
     elif isinstance(value, dict) or type(value) in (list, tuple):
         for item in value.values() if isinstance(value, dict) else value:
@@ -90,7 +93,7 @@ def leaves(value: Any) -> Iterator[Any]:
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
     """The same lists, dicts and outcomes, with the function applied to what they hold."""
-    if isinstance(value, Outcome):
+    if type(value) is Outcome:
         return replace(value, value=map_leaves(function, value.value))
     if isinstance(value, dict):
         return {key: map_leaves(function, item) for key, item in value.items()}
@@ -101,11 +104,39 @@ def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
 
 def as_json(value: Any) -> Any:
     """Arguments as JSON data. An object handed in from Python is known by its identity alone."""
-    spelled = map_leaves(_spelled, value)
-    return to_jsonable_python(spelled, inf_nan_mode="strings", fallback=object.__repr__)
+    if isinstance(value, Outcome):
+        return {"$outcome": as_json(vars(value))}
+    if isinstance(value, dict):
+        return {str(key): as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_json(item) for item in value]
+    if isinstance(value, Reference):
+        return {"$result": ".".join((value.key, *value.fields))}
+    if isinstance(value, InRunFolder):
+        return {"$out_folder" if value.is_folder else "$out": value.path.as_posix()}
+    if isinstance(value, Path):
+        return {"$path": str(value)}
+    if type(value) in (NoneType, bool, int, str):
+        return value
+    return to_jsonable_python(value, inf_nan_mode="strings", fallback=lambda item: {"$object": object.__repr__(item)})
 
 
-def _spelled(leaf: Any) -> Any:
-    if isinstance(leaf, Reference):
-        return {"result": ".".join((leaf.key, *leaf.fields))}
-    return {"out": leaf.path.as_posix()} if isinstance(leaf, InRunFolder) else leaf
+def from_json(data: Any) -> Any:
+    """What `as_json` was given, but with lists for tuples."""
+    match data:
+        case {"$outcome": fields}:
+            return Outcome(**from_json(fields))
+        case {"$result": text}:
+            key, *fields = text.split(".")
+            return Reference(key, tuple(fields))
+        case {"$out": text} | {"$out_folder": text}:
+            if Path(text).is_absolute() or ".." in Path(text).parts:
+                raise MarpipeError(f"'{text}' leads out of the run's folder.")
+            return InRunFolder(Path(text), is_folder="$out_folder" in data)
+        case {"$path": text}:
+            return Path(text)
+        case {"$object": _}:
+            raise MarpipeError("The run was given a Python object, which a record cannot hold. Run your script again.")
+        case dict():
+            return {key: from_json(item) for key, item in data.items()}
+    return [from_json(item) for item in data] if isinstance(data, list) else data

@@ -11,19 +11,25 @@ from marpipe.io.yaml_file import Document, find_yaml
 from marpipe.pipeline.axes import Choice, case_choices, sweep_choices, variant_choices
 from marpipe.pipeline.edits import edited
 from marpipe.pipeline.entries import DEVICE_KINDS, Entry
-from marpipe.pipeline.graph import Branch, InRunFolder, Plan, Reference, leaves
+from marpipe.pipeline.graph import DEFAULT_NAME, Branch, InRunFolder, Plan, Reference, leaves
+from marpipe.pipeline.plugins import load_plugins
 from marpipe.pipeline.scope import Scope, SummaryScope
 from marpipe.pipeline.source import Source, read_source
 
-DEFAULT_NAME = "default"
 
-
-def check(pipeline: str | Path, parameters: Mapping[str, Any] | None = None) -> Plan:
+def check(
+    pipeline: str | Path,
+    parameters: Mapping[str, Any] | None = None,
+    *,
+    cases: Any = None,
+    plugins: Sequence[str | Path] = (),
+) -> Plan:
     """Raise all of a pipeline's problems, on any device, without reading data. Returns its plan for a CPU."""
+    load_plugins(plugins)
     plans, problems = [], []
     for device_kind in DEVICE_KINDS:
         try:
-            plans.append(make_plan(pipeline, parameters or {}, None, device_kind, find_inputs=False))
+            plans.append(make_plan(pipeline, parameters or {}, None, device_kind, cases, find_inputs=False))
         except MarpipeError as error:
             problems += str(error).splitlines()
     if problems:
@@ -36,15 +42,20 @@ def make_plan(
     parameters: Mapping[str, Any],
     variants: Sequence[str] | None,
     device_kind: str,
+    cases: Any = None,
     *,
     find_inputs: bool,
 ) -> Plan:
     """What running the pipeline would do, or one error that lists every problem."""
     path = find_yaml(pipeline, "pipelines", "pipeline")
     source = read_source(path, device_kind)
+    if cases:
+        source.documents.append(document := Document(Path("--cases")))
+        source.cases = Entry.of(cases, document, device_kind).listed()
     _override(source, parameters, device_kind)
-    scopes = [(scope, _settings(scope, source)) for scope in _branch_scopes(source, variants, find_inputs)]
-    edits = [choice.edit for choices in case_choices(source) + variant_choices(source, None) for choice in choices]
+    all_cases = case_choices(source, find_inputs=find_inputs)
+    scopes = [(scope, _settings(scope, source)) for scope in _branch_scopes(source, all_cases, variants, find_inputs)]
+    edits = [choice.edit for choices in all_cases + variant_choices(source, None) for choice in choices]
     step_names = set(source.steps).union(*edits)
     summary = SummaryScope(source.parameters | source.summary, scopes, step_names, find_inputs=find_inputs)
     summary.values(list(source.summary))
@@ -77,13 +88,16 @@ def _override(source: Source, parameters: Mapping[str, Any], device_kind: str) -
             entry.report(f"The pipeline has no parameter '{name}'. {suggest(name, source.parameters)}")
         elif name in source.sweep:
             source.sweep[name] = entry
-        elif table := next((table for table in source.cases if name in table and _is_list(table[name])), None):
-            table[name] = entry if _is_list(entry) else entry.holding([entry])
+        elif table := next((table.value for table in source.cases if _has_values(table, name)), None):
+            is_pattern = isinstance(table[name].value, str) and isinstance(value, str | Path)
+            table[name] = entry if is_pattern else entry.holding(entry.listed())
         else:
             source.parameters[name] = entry
 
 
-def _branch_scopes(source: Source, variants: Sequence[str] | None, find_inputs: bool) -> Iterator[Scope]:
+def _branch_scopes(
+    source: Source, cases: list[tuple[Choice, ...]], variants: Sequence[str] | None, find_inputs: bool
+) -> Iterator[Scope]:
     def resolved(case: Sequence[Choice], variant: Sequence[Choice]) -> Scope:
         choices = [*case, *variant]
         definitions = reduce(edited, (choice.edit for choice in choices), source.parameters | source.steps)
@@ -93,7 +107,7 @@ def _branch_scopes(source: Source, variants: Sequence[str] | None, find_inputs: 
         return scope
 
     points, unused = sweep_choices(source), set(source.sweep) & set(source.parameters)
-    for case, variant in product(case_choices(source), variant_choices(source, variants)):
+    for case, variant in product(cases, variant_choices(source, variants)):
         first = resolved(case, variant + points[0])
         if not source.sweep:
             yield first
@@ -123,5 +137,7 @@ def _name(choices: Sequence[Choice]) -> str:
     return "/".join(choice.name for choice in choices) or DEFAULT_NAME
 
 
-def _is_list(entry: Entry) -> bool:
-    return isinstance(entry.value, list)
+def _has_values(table: Entry, parameter: str) -> bool:
+    """Whether a table of cases gives a list or a pattern for the parameter."""
+    entry = table.value.get(parameter) if isinstance(table.value, dict) else None
+    return entry is not None and isinstance(entry.value, list | str)

@@ -1,31 +1,41 @@
-"""Running a plan: each step once, in order, holding only the results that are still needed."""
+"""From a pipeline or a record to a finished run."""
 
-from collections import Counter
+import functools
+import uuid
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass
-from functools import reduce
+from contextlib import ExitStack
+from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
-from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
-from marpipe.core.device import synchronize, use_device
+from marpipe.core.device import use_device
 from marpipe.core.errors import MarpipeError
-from marpipe.core.progress import announce, working
-from marpipe.core.results import RunInfo, Timing
-from marpipe.pipeline.catalog import find_stage
-from marpipe.pipeline.folder import choose_folder, write_record
-from marpipe.pipeline.graph import RUN, InRunFolder, Plan, Reference, Step, map_leaves
-from marpipe.pipeline.plan import DEFAULT_NAME, make_plan
+from marpipe.core.progress import announce
+from marpipe.core.results import RunInfo
+from marpipe.pipeline.cache.folder import limit_bytes, results_folder
+from marpipe.pipeline.cache.keys import Origins, environment, step_keys
+from marpipe.pipeline.cache.store import Store
+from marpipe.pipeline.folder import choose_folder
+from marpipe.pipeline.plan import make_plan
+from marpipe.pipeline.plugins import load_plugins
+from marpipe.pipeline.record import (
+    compare_records,
+    describe_machine,
+    find_record,
+    new_record,
+    read_record,
+    write_record,
+)
+from marpipe.pipeline.running.conclusion import RunResult, conclude
+from marpipe.pipeline.running.execution import Context
+from marpipe.pipeline.running.jobs import case_jobs
+from marpipe.pipeline.running.local import run_here
 
-
-@dataclass(frozen=True)
-class RunResult(RunInfo):
-    """A finished run. `summary` holds what each summary step returned."""
-
-    summary: dict[str, Any]
+if TYPE_CHECKING:
+    from marpipe.pipeline.running.cluster import Cluster
 
 
 def run(
@@ -34,102 +44,75 @@ def run(
     *,
     parameters: Mapping[str, Any] | None = None,
     variants: Sequence[str] | None = None,
+    cases: Any = None,
+    plugins: Sequence[str | Path] = (),
     device: str | torch.device = "auto",
     overwrite: bool = False,
+    cache: bool = True,
+    scheduler: Any = None,
+    workers: int | None = None,
 ) -> RunResult:
-    """Check a pipeline (a YAML file, or the name of a shipped one), then run it.
+    """Check a pipeline (a YAML file, a shipped one's name, or an earlier run's `run.json`), then run it.
 
-    `parameters` replace the file's defaults, and `variants` picks some of its variants. `out` must be empty or hold
-    a run of the same resolved pipeline, unless `overwrite` is set; it defaults to a folder in `runs/`.
+    `parameters` replace the file's defaults, `variants` picks some of its variants, and `cases` replaces its cases.
+    `plugins` are Python files with stages. `out` must be empty or hold a run of the same resolved pipeline, unless
+    `overwrite` is set; it defaults to a folder in `runs/`. The cases run on Dask, given a `scheduler` (an address or
+    a cluster object) or a number of local `workers`.
+
+    A case that fails does not stop the others: `CasesFailedError` is raised at the end, and holds their `result`.
     """
     variants = [variants] if isinstance(variants, str) else variants
-    with use_device(device) as chosen:
-        plan = make_plan(pipeline, parameters or {}, variants, chosen.type, find_inputs=True)
-        return _Run(plan, choose_folder(plan, out, overwrite=overwrite), chosen).execute()
-
-
-class _Run:
-    def __init__(self, plan: Plan, out: Path, device: torch.device) -> None:
-        self.plan, self.out, self.device = plan, out, device
-        self.seconds: dict[str, float] = {}
-        self.recorded = False
-        # Results are held field by field, so that a small field does not keep a large result alive.
-        self.held: dict[Reference, Any] = {}
-        self.uses = Counter(reference for step in plan.steps.values() for reference in step.references)
-        self.uses.update(Reference(key) for key in plan.summary.values())
-        self.wanted: dict[str, list[Reference]] = {}
-        for reference in self.uses:
-            self.wanted.setdefault(reference.key, []).append(reference)
-        self.sharers = Counter(key for branch in plan.branches for key in set(branch.steps.values()))
-
-    def execute(self) -> RunResult:
-        announce(f"Running {self.plan.name} on {self.device}, into {self.out}")
-        for branch in self.plan.branches:
-            for name, key in branch.steps.items():
-                parts = (branch.case, "" if self.sharers[key] > 1 else branch.variant, name)
-                self._compute(key, " ".join(part for part in parts if part not in ("", DEFAULT_NAME)))
-        for name, key in self.plan.summary.items():
-            self._compute(key, name)
-        write_record(self.out, self.plan, str(self.device), finished=True)
-        summary = {name: self.held[Reference(key)] for name, key in self.plan.summary.items()}
-        return RunResult(**vars(self._info()), summary=summary)
-
-    def _compute(self, key: str, name: str) -> None:
-        if key in self.seconds:
-            return
-        step = self.plan.steps[key]
+    plugin_files = load_plugins(plugins)
+    record_file = find_record(pipeline)
+    if record_file and (parameters or variants or cases):
+        raise MarpipeError("A record is run as it is. For other parameters, variants or cases, run the YAML file.")
+    with ExitStack() as stack:
+        cluster = _cluster(stack, scheduler, workers, str(device))
+        # A cluster's client runs only the summary, and may have no GPU.
+        here = stack.enter_context(use_device("cpu" if cluster else device))
+        name = cluster.device_kind(str(device)) if cluster else str(here)
+        if record_file:
+            plan, earlier = read_record(record_file)
+        else:
+            plan = make_plan(pipeline, parameters or {}, variants, name.partition(":")[0], cases, find_inputs=True)
+        folder = choose_folder(plan, out, overwrite=overwrite)
+        origins = Origins.of(plan)
+        record = new_record(plan, origins, name)
+        if record_file:
+            compare_records(earlier, record)
+        announce(f"Running {plan.name} on {name}, into {folder}")
+        info = RunInfo(plan.name, plan.description, folder, name, plan.parameters, ())
+        cached = (results_folder(), limit_bytes()) if cache and limit_bytes() else None
+        jobs = case_jobs(plan, step_keys(plan, origins) if cached else {}, origins.reads)
         # A run that fails before it writes leaves the folder as it was.
-        if step.uses_run_folder and not self.recorded:
-            write_record(self.out, self.plan, str(self.device), finished=False)
-            self.recorded = True
-        label = f"[{len(self.seconds) + 1}/{len(self.plan.steps)}] {name} ({step.stage})"
-        # Summary stages print their tables, which a live bar would garble.
-        with working(label) if key in self.sharers else nullcontext():
-            started = perf_counter()
-            self._call(step, key, name)
-            synchronize(self.device)
-            self.seconds[key] = perf_counter() - started
-        announce(f"{label} {self.seconds[key]:.2f} s")
+        claim_folder = functools.cache(lambda: write_record(folder, record))
+        context = Context(info, here, environment(here), None, claim_folder)
+        if cluster:
+            from marpipe.pipeline.running.worker import Order
 
-    def _call(self, step: Step, key: str, name: str) -> None:
-        try:
-            result = find_stage(step.stage)(**map_leaves(self._take, step.arguments))
-            for reference in self.wanted.get(key, ()):
-                self.held[reference] = reduce(_field, reference.fields, result)
-        except (MarpipeError, OSError) as error:
-            raise MarpipeError(f"{step.place}: Step '{name}' failed. {error}") from error
-        except (MemoryError, RuntimeError) as error:
-            # torch has an error class for a full GPU, but none for the CPU.
-            if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "CPUAllocator" not in str(error):
-                raise
-            raise MarpipeError(
-                f"{step.place}: Step '{name}' ran out of memory on {self.device}. Use fewer views or coarser voxels."
-            ) from error
-
-    def _take(self, leaf: Any) -> Any:
-        if isinstance(leaf, InRunFolder):
-            path = self.out / leaf.path
-            (path if leaf.is_folder else path.parent).mkdir(parents=True, exist_ok=True)
-            return path
-        if not isinstance(leaf, Reference):
-            return leaf
-        if leaf.key == RUN.key:
-            return reduce(_field, leaf.fields, self._info())
-        self.uses[leaf] -= 1
-        return self.held[leaf] if self.uses[leaf] else self.held.pop(leaf)
-
-    def _info(self) -> RunInfo:
-        plan = self.plan
-        timings = tuple(
-            Timing(branch.case, branch.variant, name, plan.steps[key].stage, self.seconds[key], self.sharers[key] > 1)
-            for branch in plan.branches
-            for name, key in branch.steps.items()
-            if key in self.seconds
-        )
-        return RunInfo(plan.name, plan.description, self.out, str(self.device), plan.parameters, timings)
+            record["machines"] = cluster.machines
+            claim_folder()
+            shared = replace(info, out=folder.absolute())
+            finished = cluster.run(jobs, Order(shared, plugin_files, origins.code, cached, uuid.uuid4().hex))
+        else:
+            record["machines"] = [describe_machine(here, context.environment)]
+            if store := cached and Store(*cached):
+                stack.callback(store.trim)
+            finished = run_here(jobs, replace(context, store=store))
+        return conclude(plan, finished, context, record)
 
 
-def _field(result: Any, name: str) -> Any:
-    if not hasattr(result, name):
-        raise MarpipeError(f"Its result, a {type(result).__name__}, has no field '{name}'. Mend the reference to it.")
-    return getattr(result, name)
+def _cluster(stack: ExitStack, scheduler: Any, workers: int | None, device: str) -> "Cluster | None":
+    if scheduler is None and workers is None:
+        return None
+    if scheduler is not None and workers is not None:
+        raise MarpipeError("--workers starts a cluster, and --scheduler names a running one. Give one of the two.")
+    if workers is not None and workers < 1:
+        raise MarpipeError(f"--workers must be at least 1, not {workers}.")
+    if device.startswith("cuda:"):
+        raise MarpipeError("Each worker uses its own GPU. Give --device cuda, and choose with CUDA_VISIBLE_DEVICES.")
+    if not all(map(find_spec, ["distributed"] + ["cryptography"] * bool(workers))):
+        raise MarpipeError("A cluster needs Dask. Install it with: pip install 'marpipe[cluster]'")
+    from marpipe.pipeline.running.cluster import connected
+
+    return stack.enter_context(connected(scheduler, workers, device))

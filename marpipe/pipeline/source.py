@@ -8,7 +8,8 @@ from marpipe.io.yaml_file import Document, find_yaml, read_yaml
 from marpipe.pipeline.edits import STEP_EXAMPLE, Definitions, check_name, edited
 from marpipe.pipeline.entries import Entry
 
-SECTIONS = ("extends", "description", "parameters", "steps", "cases", "variants", "sweep", "summary")
+FORMAT = 1
+SECTIONS = ("format", "extends", "description", "parameters", "steps", "cases", "variants", "sweep", "summary")
 
 
 @dataclass
@@ -19,7 +20,7 @@ class Source:
     description: str = ""
     parameters: Definitions = field(default_factory=dict)
     steps: Definitions = field(default_factory=dict)
-    cases: list[Definitions] = field(default_factory=list)
+    cases: list[Entry] = field(default_factory=list)
     variants: Definitions = field(default_factory=dict)
     sweep: Definitions = field(default_factory=dict)
     summary: Definitions = field(default_factory=dict)
@@ -35,8 +36,14 @@ def read_source(path: Path, device_kind: str, extended_by: tuple[Path, ...] = ()
     document = read_yaml(path)
     root = Entry.of(document.data, document, device_kind)
     written = root.mapping("steps: ...")
+    if "format" in written and written["format"].value != FORMAT:
+        raise MarpipeError(
+            f"{written['format'].place}: This marpipe reads pipelines of the format {FORMAT}, "
+            f"not {written['format'].plain()}. Upgrade marpipe."
+        )
     for name in written.keys() - SECTIONS:
-        written[name].report(f"Unknown section '{name}'. {suggest(name, SECTIONS)}")
+        remedy = "A file never loads code: use --plugin FILE." if "plugin" in name else suggest(name, SECTIONS)
+        written[name].report(f"Unknown section '{name}'. {remedy}")
     section = dict.fromkeys(SECTIONS, root.holding(None)) | written
 
     source = _parent(written["extends"], device_kind, (*extended_by, path)) if "extends" in written else Source()
@@ -48,8 +55,7 @@ def read_source(path: Path, device_kind: str, extended_by: tuple[Path, ...] = ()
     variants = source.variants | section["variants"].mapping("name: {step: {setting: value}}")
     source.variants = {name: entry for name, entry in variants.items() if entry.value is not False}
     if "cases" in written:
-        tables = written["cases"].value if isinstance(written["cases"].value, list) else [written["cases"]]
-        source.cases = [table.mapping("name: {parameter: value}") for table in tables]
+        source.cases = written["cases"].listed()
     if "sweep" in written:
         source.sweep = written["sweep"].mapping("parameter: [1, 2, 3]")
     if not source.steps:

@@ -1,0 +1,80 @@
+"""A simulated cohort as a paired data set, for training or for another program."""
+
+import csv
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from marpipe.core.data import Volume
+from marpipe.core.files import atomic_path, user_path
+from marpipe.core.results import Outcome, RunInfo
+from marpipe.core.stage import stage
+from marpipe.evaluate.metrics_file import as_text
+from marpipe.evaluate.regions import require_same_grid
+from marpipe.io.images import require_suffix
+from marpipe.simulate.scan import Simulation
+
+FORMAT = 1
+
+
+@stage
+def export_pair(
+    simulation: Simulation,
+    corrupted: Volume,
+    truth: Volume,
+    metal: Volume,
+    path: Path,
+    anatomy: Volume | None = None,
+    *,
+    overwrite: bool = False,
+) -> Path:
+    """Write one case with and without metal into a .npz or MATLAB .mat file, and return the path.
+
+    `scan`, `twin`, `clean` and `trace` run along view, row, column, with the geometry's `vectors` and `water_per_mm`.
+    `corrupted` and `truth` are in HU and `metal` is a fraction, along z, y, x, with `spacing_mm` and `center_mm`.
+    With `anatomy`, the simulated limb, `real_z_mm` is the span of its real slices: beyond it the limb was extended.
+
+    overwrite: replace an existing file.
+    """
+    require_suffix(path := user_path(path), (".npz", ".mat"))
+    require_same_grid(corrupted.grid, truth.grid, metal.grid)
+    arrays: dict[str, Any] = {name: getattr(simulation, name).numpy() for name in ("scan", "twin", "clean", "trace")}
+    arrays |= {"vectors": simulation.scan.geometry.vectors, "water_per_mm": simulation.scan.water_per_mm}
+    arrays |= {"corrupted": corrupted.numpy(), "truth": truth.numpy(), "metal": metal.numpy()}
+    arrays |= {"spacing_mm": truth.spacing_mm, "center_mm": truth.grid.center_mm, "format": FORMAT}
+    if anatomy:
+        arrays["real_z_mm"] = anatomy.real_z_mm or (-np.inf, np.inf)
+    with atomic_path(path, overwrite=overwrite) as scratch:
+        if path.suffix == ".npz":
+            np.savez(scratch, **arrays)
+        else:
+            from scipy.io import savemat
+
+            savemat(scratch, arrays)
+    return path
+
+
+@stage
+def index_pairs(pairs: list[Outcome[Path]], run: RunInfo, *, overwrite: bool = False) -> Path:
+    """Write `pairs.csv` into the run's folder: each case's file and numeric parameters. A failed case has no file.
+
+    overwrite: replace an earlier file.
+    """
+    rows = [
+        {name: value for name, value in pair.parameters.items() if isinstance(value, int | float)}
+        | {"case": as_text(pair.case), "file": as_text(_within(pair.value, run.out).as_posix())}
+        for pair in pairs
+    ]
+    rows += [{"case": as_text(case)} for case in run.failures]
+    path = run.out / "pairs.csv"
+    with atomic_path(path, overwrite=overwrite) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, list(dict.fromkeys(["case", "file", *(name for row in rows for name in row)])))
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
+
+
+def _within(file: Path, folder: Path) -> Path:
+    file, folder = file.absolute(), folder.absolute()
+    return file.relative_to(folder) if file.is_relative_to(folder) else file
