@@ -9,6 +9,8 @@ dependencies:
   - charset-normalizer
   - cryptography
   - distributed
+  - h5py>=3.11
+  - imagecodecs
   - jinja2
   - lazy-loader>=0.6
   - matplotlib-base
@@ -19,6 +21,7 @@ dependencies:
   - pooch
   - psutil
   - pydantic>=2.12
+  - pydicom>=3
   - pytorch>=2.6
   - pyyaml
   - rich
@@ -26,6 +29,7 @@ dependencies:
   - scikit-image
   - scipy
   - simpleitk
+  - tifffile
   - trimesh
   - typer
   - xraydb

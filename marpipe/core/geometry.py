@@ -10,15 +10,20 @@ from numpy.typing import ArrayLike
 
 from marpipe.core.errors import MarpipeError
 from marpipe.core.grid import Grid
+from marpipe.core.poses import vectors_from_matrices
 
 
 class Geometry:
     """Source, detector centre, column step and row step of each view, as x, y, z in mm.
 
-    The isocentre is the origin and the rotation axis is z. Build one with `circular` or `from_vectors`.
+    The isocentre is the origin and the rotation axis is z. Build one with `circular`, `from_vectors` or
+    `from_matrices`. `to_patient` is the 4 x 4 map back to the frame of a geometry file that had another axis or origin.
     """
 
-    def __init__(self, vectors: ArrayLike | torch.Tensor, *, rows: int, columns: int) -> None:
+    def __init__(
+        self, vectors: ArrayLike | torch.Tensor, *, rows: int, columns: int, to_patient: np.ndarray | None = None
+    ) -> None:
+        self.to_patient = to_patient
         self.rows, self.columns = _count("rows", rows), _count("columns", columns)
         self.vectors = _checked_vectors(vectors)
         self.sources, self.centers, self.column_steps, self.row_steps = np.split(self.vectors, 4, axis=1)
@@ -35,10 +40,22 @@ class Geometry:
         return cls(vectors, rows=rows, columns=columns)
 
     @classmethod
+    def from_matrices(
+        cls, matrices: ArrayLike, *, rows: int, columns: int, pixel_mm: float | tuple[float, float] | None = None
+    ) -> "Geometry":
+        """Any orbit, from 3 x 4 maps of (x, y, z, 1) to w (column, row, 1), each of any scale and sign.
+
+        Matrices fix the rays but not the detector's distance along them. Without `pixel_mm` it is put at twice the
+        isocentre's, which gives the same reconstruction.
+        """
+        column_mm = None if pixel_mm is None else _pixel_pair(pixel_mm)[1]
+        return cls(vectors_from_matrices(matrices, rows, columns, column_mm), rows=rows, columns=columns)
+
+    @classmethod
     def circular(
         cls,
         *,
-        views: int,
+        views: int | None = None,
         source_to_isocenter_mm: float,
         source_to_detector_mm: float,
         rows: int,
@@ -46,26 +63,37 @@ class Geometry:
         pixel_mm: float | tuple[float, float],
         arc_deg: float = 360,
         start_deg: float = 0,
+        angles_deg: ArrayLike | None = None,
+        detector_offset_mm: tuple[float, float] = (0, 0),
+        detector_roll_deg: float = 0,
+        axis_offset_mm: float = 0,
     ) -> "Geometry":
-        """A circle round z, with view k at start_deg + k arc_deg / views. `pixel_mm` may be (row, column)."""
+        """A circle round z, with view k at start_deg + k arc_deg / views, or at start_deg + angles_deg[k].
+
+        `pixel_mm` may be (row, column). `detector_offset_mm` moves the detector (along, across) the axis, and
+        `detector_roll_deg` then turns it as `rolled` does. `axis_offset_mm` moves source and detector across together.
+        """
         if not 0 < source_to_isocenter_mm <= source_to_detector_mm:
             raise MarpipeError(
                 f"source_to_isocenter_mm ({source_to_isocenter_mm}) must be positive and no more than "
                 f"source_to_detector_mm ({source_to_detector_mm}). Are the two swapped?"
             )
-        if np.shape(pixel_mm) not in ((), (2,)) or not np.all(np.greater(pixel_mm, 0)):
-            raise MarpipeError(f"pixel_mm must be one positive number, or two (row, column), not {pixel_mm}.")
-        row_mm, column_mm = np.broadcast_to(pixel_mm, 2)
-        angles = np.deg2rad(start_deg + np.arange(_count("views", views)) * arc_deg / views)
-        cos, sin, zero = np.cos(angles), np.sin(angles), np.zeros(views)
-        outward = np.stack([cos, sin, zero], axis=1)
-        vectors = [
-            source_to_isocenter_mm * outward,
-            (source_to_isocenter_mm - source_to_detector_mm) * outward,
-            column_mm * np.stack([-sin, cos, zero], axis=1),
-            row_mm * np.stack([zero, zero, zero + 1], axis=1),
-        ]
-        return cls(np.hstack(vectors), rows=rows, columns=columns)
+        row_mm, column_mm = _pixel_pair(pixel_mm)
+        if angles_deg is None:
+            angles_deg = np.linspace(0, arc_deg, _count("views", views), endpoint=False)
+        angles = np.deg2rad(start_deg + np.ravel(angles_deg))
+        if views not in (None, len(angles)):
+            raise MarpipeError(f"views is {views}, but angles_deg holds {len(angles)} angles. Give one for each view.")
+        cos, sin, zero = np.cos(angles), np.sin(angles), np.zeros_like(angles)
+        outward, across, up = (
+            np.stack(xyz, axis=1) for xyz in ([cos, sin, zero], [-sin, cos, zero], [zero, zero, zero + 1])
+        )
+        sources = source_to_isocenter_mm * outward + axis_offset_mm * across
+        centers = (
+            sources - source_to_detector_mm * outward + detector_offset_mm[0] * up + detector_offset_mm[1] * across
+        )
+        vectors = np.hstack([sources, centers, column_mm * across, row_mm * up])
+        return cls(vectors, rows=rows, columns=columns).rolled(detector_roll_deg)
 
     @property
     def views(self) -> int:
@@ -111,9 +139,13 @@ class Geometry:
             shape = [max(1, int(count)) for count in np.ceil(voxels - 1e-6)]
         return Grid(shape, spacing_mm)
 
+    def with_vectors(self, vectors: np.ndarray) -> "Geometry":
+        """Other poses of the same detector, in the same frame."""
+        return Geometry(vectors, rows=self.rows, columns=self.columns, to_patient=self.to_patient)
+
     def select(self, views: slice | Sequence[int] | np.ndarray) -> "Geometry":
         """Some of the views."""
-        return Geometry(self.vectors[views], rows=self.rows, columns=self.columns)
+        return self.with_vectors(self.vectors[views])
 
     def transformed(self, affine: np.ndarray) -> "Geometry":
         """The scanner moved by a 4 x 4 map of (x, y, z, 1)."""
@@ -127,14 +159,14 @@ class Geometry:
         across, up = self.column_steps, self.row_steps
         aspect = np.linalg.norm(across, axis=1, keepdims=True) / np.linalg.norm(up, axis=1, keepdims=True)
         vectors = [self.sources, self.centers, cos * across + sin * aspect * up, cos * up - sin / aspect * across]
-        return Geometry(np.hstack(vectors), rows=self.rows, columns=self.columns)
+        return self.with_vectors(np.hstack(vectors))
 
     def window(self, rows: range, columns: range) -> "Geometry":
         """A part of the detector, or more than it. A range's step bins that many pixels into one."""
         middle_row, middle_column = (span.start + (len(span) * span.step - 1) / 2 for span in (rows, columns))
         centers = self.first_pixels + middle_row * self.row_steps + middle_column * self.column_steps
         vectors = [self.sources, centers, self.column_steps * columns.step, self.row_steps * rows.step]
-        return Geometry(np.hstack(vectors), rows=len(rows), columns=len(columns))
+        return Geometry(np.hstack(vectors), rows=len(rows), columns=len(columns), to_patient=self.to_patient)
 
     def __eq__(self, other: object) -> bool:
         return self is other or (
@@ -150,7 +182,13 @@ class Geometry:
         return f"Geometry({self.views} views of {self.rows} x {self.columns} pixels)"
 
 
-def _count(name: str, value: int) -> int:
+def _pixel_pair(pixel_mm: float | tuple[float, float]) -> np.ndarray:
+    if np.shape(pixel_mm) not in ((), (2,)) or not np.all(np.greater(pixel_mm, 0)):
+        raise MarpipeError(f"pixel_mm must be one positive number, or two (row, column), not {pixel_mm}.")
+    return np.broadcast_to(pixel_mm, 2)
+
+
+def _count(name: str, value: int | None) -> int:
     if not isinstance(value, Integral) or value < 1:
         raise MarpipeError(f"{name} must be a whole number of at least 1, not {value!r}.")
     return int(value)

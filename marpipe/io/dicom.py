@@ -10,14 +10,15 @@ import numpy as np
 from marpipe.core.data import AIR_HU
 from marpipe.core.errors import MarpipeError
 from marpipe.io.images import IMAGE_SUFFIXES, read_header, read_image, require_readable
+from marpipe.io.limits import require_loadable
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
 
-_IMAGE_TYPE, _MODALITY, _DESCRIPTION = "0008|0008", "0008|0060", "0008|103e"
-_INSTANCE, _SERIES, _POSITION, _THICKNESS = "0008|0018", "0020|000e", "0020|0032", "0018|0050"
+_IMAGE_TYPE, _MODALITY, _SERIES_NUMBER = "0008|0008", "0008|0060", "0020|0011"
+INSTANCE, SERIES, _POSITION, _THICKNESS = "0008|0018", "0020|000e", "0020|0032", "0018|0050"
 _PADDING, _INTERCEPT, _SLOPE = "0028|0120", "0028|1052", "0028|1053"
-_STORAGE_CLASS = re.compile(rb"1\.2\.840\.10008\.(5\.1\.4\.[\d.]+|1\.3\.10)")
+STORAGE_CLASS = re.compile(rb"1\.2\.840\.10008\.(5\.1\.4\.[\d.]+|1\.3\.10)")
 _CT_CLASSES = (b"5.1.4.1.1.2", b"5.1.4.1.1.2.1", b"5.1.4.1.1.2.2")
 _TOLERANCE_MM = 0.02  # positions are decimal text, often rounded to 0.01 mm
 
@@ -28,7 +29,12 @@ class _File:
     header: "sitk.ImageFileReader"
 
     def tag(self, key: str) -> str:
-        return self.header.GetMetaData(key).strip() if self.header.HasMetaDataKey(key) else ""
+        return tag(self.header, key)
+
+
+def tag(header: "sitk.ImageFileReader | sitk.Image", key: str) -> str:
+    """A DICOM element as text, empty where there is none."""
+    return header.GetMetaData(key).strip() if header.HasMetaDataKey(key) else ""
 
 
 def read_dicom_folder(folder: Path) -> "sitk.Image":
@@ -47,6 +53,7 @@ def read_dicom_folder(folder: Path) -> "sitk.Image":
                 f"{file.path} differs from {files[0].path.name} in size, pixel spacing or orientation. "
                 "Keep only the slices of one stack in the folder."
             )
+    require_loadable((len(files), *first.GetSize()[1::-1]), folder)
     direction = np.reshape(first.GetDirection(), (3, 3))
     files.sort(key=lambda file: direction[:, 2] @ file.header.GetOrigin())
     origins = np.array([file.header.GetOrigin() for file in files])
@@ -74,7 +81,7 @@ def _only_series(folder: Path) -> list[_File]:
             modalities.add(file.tag(_MODALITY))
             if file.tag(_MODALITY) in ("CT", "OT", ""):
                 # Keyed by instance, so that a second copy of a file counts once.
-                series.setdefault(file.tag(_SERIES), {})[file.tag(_INSTANCE) + file.tag(_POSITION)] = file
+                series.setdefault(file.tag(SERIES), {})[file.tag(INSTANCE) + file.tag(_POSITION)] = file
     stacks = [list(files.values()) for files in series.values()]
     # A series of one picture beside a stack is a dose report or a screen capture.
     stacks = [files for files in stacks if len(files) > 1 or files[0].header.GetSize()[2] > 1] or stacks
@@ -84,7 +91,10 @@ def _only_series(folder: Path) -> list[_File]:
             f"{folder} holds {found}. Give the folder of a CT series, or a NIfTI, NRRD or MetaImage file."
         )
     if len(stacks) > 1:
-        listed = "; ".join(f"'{s[0].tag(_DESCRIPTION)}', {len(s)} files such as {s[0].path}" for s in stacks)
+        # By number, since a description is free text and may name the patient.
+        listed = "; ".join(
+            f"number {s[0].tag(_SERIES_NUMBER) or '?'}, {len(s)} files such as {s[0].path}" for s in stacks
+        )
         raise MarpipeError(f"{folder} holds {len(stacks)} series ({listed}). Give a folder that holds only one.")
     return stacks[0]
 
@@ -105,7 +115,7 @@ def _was_a_slice(path: Path) -> bool:
     """Whether an unreadable file is a broken CT image, and not a report, a structure set, an index or a note."""
     with path.open("rb") as file:
         start = file.read(1024)
-    if storage_class := _STORAGE_CLASS.search(start):
+    if storage_class := STORAGE_CLASS.search(start):
         return storage_class[1] in _CT_CLASSES
     empty_and_numbered = not start and re.search(r"\d$", path.name) is not None
     return path.suffix.lower() in (".dcm", ".ima") or start[128:132] == b"DICM" or empty_and_numbered

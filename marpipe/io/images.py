@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from marpipe.core.errors import MarpipeError
 from marpipe.io.image_checks import check_metaimage, check_nifti, check_nrrd
+from marpipe.io.limits import require_loadable
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
@@ -48,6 +49,8 @@ def read_image(path: Path) -> "sitk.Image":
 
     require_readable(path)
     reader, check = _format(path)
+    if header := read_header(path):
+        require_loadable(header.GetSize()[::-1], path)
     try:
         if check:
             check(path)
@@ -80,10 +83,11 @@ def require_readable(path: Path) -> None:
         raise MarpipeError(f"{path} may not be read. Check its permissions.")
 
 
-def require_suffix(path: Path, suffixes: tuple[str, ...]) -> None:
+def require_suffix(path: Path, suffixes: tuple[str, ...], *others: str) -> None:
     """Refuse a name that names no format."""
     if not path.name.endswith(suffixes):
-        raise MarpipeError(f"Cannot tell the format of {path}. Its name must end in one of {', '.join(suffixes)}.")
+        choices = ", ".join([*suffixes, *others])
+        raise MarpipeError(f"Cannot tell the format of {path}. Its name must end in one of {choices}.")
 
 
 @contextmanager

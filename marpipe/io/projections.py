@@ -3,34 +3,29 @@
 import json
 import zipfile
 import zlib
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
 
 from marpipe.core.data import Projections
 from marpipe.core.errors import MarpipeError
-from marpipe.core.files import atomic_path
+from marpipe.core.files import atomic_path, user_path
 from marpipe.core.geometry import Geometry
 from marpipe.core.stage import stage
-from marpipe.io.images import (
-    IMAGE_SUFFIXES,
-    NIFTI_SUFFIXES,
-    read_header,
-    read_image,
-    require_readable,
-    require_suffix,
-    save_image,
-)
+from marpipe.io.images import IMAGE_SUFFIXES, NIFTI_SUFFIXES, require_readable, require_suffix, save_image
+from marpipe.io.stacks.formats import TIFF_SUFFIXES, Layout, format_of, open_file
+from marpipe.io.stacks.images import Images, reading
+from marpipe.io.stacks.itk import required_header
 
-if TYPE_CHECKING:
-    import SimpleITK as sitk
-
-_SUFFIXES = (*IMAGE_SUFFIXES, ".npz")
+SCAN_SUFFIXES = (*IMAGE_SUFFIXES, *TIFF_SUFFIXES, ".h5", ".hdf5", ".npz", ".npy")
 _FORMAT_VERSION = 1
 _FIELD = "marpipe_scan"
 _VIEW_FIELD = "marpipe_view_{:04}"  # one field a view, since MetaImage limits a field's length
+_WITH_SIDECAR = (*NIFTI_SUFFIXES, ".npy")
 
 
 class _Header(BaseModel):
@@ -39,74 +34,103 @@ class _Header(BaseModel):
     water_per_mm: float
     notes: tuple[str, ...]
     vectors: list[list[float]]
+    to_patient: list[list[float]] | None = None
 
 
 @stage
 def write_projections(scan: Projections, path: Path, *, overwrite: bool = False) -> Path:
-    """Write a scan with its geometry, water's attenuation and its notes, and return the path.
+    """Write a scan's line integrals with its geometry, water's attenuation and its notes, and return the path.
 
-    NRRD (.nrrd, .nhdr), MetaImage (.mha, .mhd) and .npz hold all of it. NIfTI (.nii, .nii.gz) has no such fields, so
-    they go beside it, in a file of the same name with .json added.
+    NRRD (.nrrd, .nhdr), MetaImage (.mha, .mhd), TIFF (.tif), HDF5 (.h5) and .npz hold all of it. NIfTI (.nii, .nii.gz)
+    and .npy have no such fields, so they go beside it, in a file of the same name with .json added.
 
     overwrite: replace an existing file.
     """
-    path = path.expanduser()
-    require_suffix(path, _SUFFIXES)
+    path, geometry = user_path(path), scan.geometry
+    require_suffix(path, SCAN_SUFFIXES)
     header = _Header(
         format_version=_FORMAT_VERSION,
         shape=scan.shape,
         water_per_mm=scan.water_per_mm,
         notes=scan.notes,
-        vectors=scan.geometry.vectors.tolist(),
+        vectors=geometry.vectors.tolist(),
+        to_patient=None if geometry.to_patient is None else geometry.to_patient.tolist(),
     ).model_dump()
     with atomic_path(path, overwrite=overwrite) as scratch:
-        if path.suffix == ".npz":
-            np.savez(scratch, values=scan.numpy(), marpipe_scan=json.dumps(header))
-        else:
-            _save_as_image(scan, header, scratch)
+        _save(scan, header, scratch)
     return path
 
 
 @stage
 def read_projections(path: Path) -> Projections:
-    """Read a scan that `write_projections` wrote, with its geometry."""
-    path = path.expanduser()
+    """Read a scan that `write_projections` wrote, with its geometry. `load_scan` reads any other."""
+    images = open_projections(user_path(path))
+    assert images.geometry
+    values = np.empty(images.shape, np.float32)
+    for view, frame in enumerate(images):
+        values[view] = frame
+    return Projections(values, images.geometry, water_per_mm=images.water_per_mm, notes=images.notes)
+
+
+def open_projections(path: Path) -> Images:
+    """The images that `write_projections` wrote, with all that it said of them."""
     require_readable(path)
-    require_suffix(path, _SUFFIXES)
-    try:
-        values, fields = _load_archive(path) if path.suffix == ".npz" else _load_image(path)
-        if fields is None:
-            lost = f", or {_sidecar(path).name} is not beside it" if path.name.endswith(NIFTI_SUFFIXES) else ""
+    with reading(path):
+        if (fields := _stored_fields(path)) is None:
+            if path.is_file() and format_of(path):
+                open_file(path, Layout()).numpy()  # so that damage is named as such
+            lost = f", or {_sidecar(path).name} is not beside it" if path.name.endswith(_WITH_SIDECAR) else ""
             raise MarpipeError(
                 f"{path} carries no geometry: marpipe did not write it as a scan{lost}. "
-                "Load its array yourself, and pass it to `Projections` with its geometry."
+                "Read it with `load_scan`, which takes a geometry."
             )
         if fields["format_version"] > _FORMAT_VERSION:
             raise MarpipeError(f"{path} is in the newer scan format {fields['format_version']}. Upgrade marpipe.")
         header = _Header.model_validate(fields)
-    except (ValueError, KeyError, TypeError, EOFError, OSError, RuntimeError, zipfile.BadZipFile, zlib.error):
-        raise MarpipeError(f"Cannot read {path}: it, or its geometry, is damaged. Copy or write it again.") from None
-    geometry = Geometry(header.vectors, rows=header.shape[1], columns=header.shape[2])
-    return Projections(values, geometry, water_per_mm=header.water_per_mm, notes=header.notes)
+        to_patient = None if header.to_patient is None else np.reshape(header.to_patient, (4, 4))
+        geometry = Geometry(header.vectors, rows=header.shape[1], columns=header.shape[2], to_patient=to_patient)
+        if (images := open_file(path, Layout())).shape != geometry.shape:
+            raise EOFError
+    said = {"geometry": geometry, "water_per_mm": header.water_per_mm, "notes": header.notes}
+    return replace(images, values="line-integrals", **said)  # type: ignore[arg-type]
 
 
 def holds_projections(path: Path) -> bool:
-    """Whether `write_projections` wrote this file, judged by its header alone."""
-    if path.suffix == ".npz" and zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            return f"{_FIELD}.npy" in archive.namelist()
-    header = read_header(path) if path.name.endswith(IMAGE_SUFFIXES) else None
-    return header is not None and _is_marked(header)
-
-
-def _is_marked(image: "sitk.Image | sitk.ImageFileReader") -> bool:
-    return image.HasMetaDataKey(_FIELD) or (
-        image.HasMetaDataKey("aux_file") and image.GetMetaData("aux_file") == _FIELD
-    )
+    """Whether `write_projections` wrote this file, judged without reading its views."""
+    with suppress(MarpipeError), reading(path):
+        return _stored_fields(path) is not None
+    return False
 
 
 def _sidecar(path: Path) -> Path:
     return path.with_name(path.name + ".json")
+
+
+def _fingerprint(path: Path) -> int:
+    """Ties a sidecar to its file, so that a stale one is never taken for a newer image's."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size // 2 - 2**19))
+        return zlib.crc32(file.read(2**20))
+
+
+def _save(scan: Projections, header: dict[str, Any], scratch: Path) -> None:
+    if scratch.suffix == ".npz":
+        np.savez(scratch, values=scan.numpy(), marpipe_scan=json.dumps(header))
+    elif scratch.suffix == ".npy":
+        np.save(scratch, scan.numpy())
+    elif scratch.suffix in TIFF_SUFFIXES:
+        import tifffile
+
+        tifffile.imwrite(scratch, scan.numpy(), photometric="minisblack", metadata={_FIELD: header})
+    elif scratch.name.endswith(IMAGE_SUFFIXES):
+        _save_as_image(scan, header, scratch)
+    else:
+        import h5py
+
+        with h5py.File(scratch, "w") as file:
+            file["values"], file[_FIELD] = scan.numpy(), json.dumps(header)
+    if scratch.name.endswith(_WITH_SIDECAR):
+        _sidecar(scratch).write_text(json.dumps(header | {"fingerprint": _fingerprint(scratch)}), encoding="utf-8")
 
 
 def _save_as_image(scan: Projections, header: dict[str, Any], scratch: Path) -> None:
@@ -114,33 +138,35 @@ def _save_as_image(scan: Projections, header: dict[str, Any], scratch: Path) -> 
 
     image = sitk.GetImageFromArray(scan.numpy(), isVector=False)
     pitches = np.linalg.norm([scan.geometry.column_steps[0], scan.geometry.row_steps[0]], axis=1)
-    image.SetSpacing([*pitches.tolist(), 1])  # for viewers only
-    if scratch.name.endswith(NIFTI_SUFFIXES):
-        image.SetMetaData("aux_file", _FIELD)  # so that a stale sidecar is never taken for another image's
-        _sidecar(scratch).write_text(json.dumps(header), encoding="utf-8")
-    else:
-        for view, vector in enumerate(header.pop("vectors")):
-            image.SetMetaData(_VIEW_FIELD.format(view), json.dumps(vector))
-        image.SetMetaData(_FIELD, json.dumps(header))
+    image.SetSpacing([*pitches.tolist(), 1])
+    image.SetOrigin([*(pitches * np.subtract(1, image.GetSize()[:2]) / 2).tolist(), 0])  # centred, as RTK expects
+    for view, vector in enumerate(header["vectors"]):
+        image.SetMetaData(_VIEW_FIELD.format(view), json.dumps(vector))
+    image.SetMetaData(_FIELD, json.dumps({key: value for key, value in header.items() if key != "vectors"}))
     save_image(image, scratch)
 
 
-def _load_image(path: Path) -> tuple[np.ndarray, dict[str, Any] | None]:
-    import SimpleITK as sitk
+def _stored_fields(path: Path) -> dict[str, Any] | None:
+    if path.name.lower().endswith(_WITH_SIDECAR):
+        fields = json.loads(_sidecar(path).read_bytes()) if _sidecar(path).exists() else {}
+        return fields if fields.get("fingerprint") == _fingerprint(path) else None
+    match format_of(path) if path.is_file() else None:
+        case "NPZ":
+            with zipfile.ZipFile(path) as archive:
+                stored = f"{_FIELD}.npy" in archive.namelist()
+                return json.loads(np.load(archive.open(f"{_FIELD}.npy")).item()) if stored else None
+        case "TIFF":
+            import tifffile
 
-    image = read_image(path)
-    values = sitk.GetArrayFromImage(image)
-    if not _is_marked(image):
-        return values, None
-    if path.name.endswith(NIFTI_SUFFIXES):
-        return values, json.loads(_sidecar(path).read_bytes()) if _sidecar(path).exists() else None
-    fields = json.loads(image.GetMetaData(_FIELD))
-    vectors = [json.loads(image.GetMetaData(_VIEW_FIELD.format(view))) for view in range(fields["shape"][0])]
-    return values, fields | {"vectors": vectors}
+            with tifffile.TiffFile(path) as tiff:
+                return tiff.shaped_metadata[0].get(_FIELD) if tiff.shaped_metadata else None
+        case "HDF5":
+            import h5py
 
-
-def _load_archive(path: Path) -> tuple[np.ndarray, dict[str, Any] | None]:
-    with path.open("rb") as file, np.load(file) as archive:
-        if _FIELD not in archive:
-            return np.empty(0), None
-        return archive["values"], json.loads(archive[_FIELD].item())
+            with h5py.File(path) as file:
+                return json.loads(file[_FIELD][()]) if _FIELD in file else None
+        case "ITK" if (image := required_header(path)).HasMetaDataKey(_FIELD):
+            fields = json.loads(image.GetMetaData(_FIELD))
+            views = range(fields["shape"][0])
+            return fields | {"vectors": [json.loads(image.GetMetaData(_VIEW_FIELD.format(view))) for view in views]}
+    return None

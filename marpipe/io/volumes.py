@@ -2,18 +2,22 @@
 
 import itertools
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+from pydantic import PositiveFloat
 
-from marpipe.core.data import AIR_HU, Volume
+from marpipe.core.data import AIR_HU, WATER_PER_MM, Volume
 from marpipe.core.errors import MarpipeError
-from marpipe.core.files import atomic_path
+from marpipe.core.files import atomic_path, refuse_existing, user_path
 from marpipe.core.stage import stage
 from marpipe.io.dicom import read_dicom_folder
+from marpipe.io.dicom_writer import require_series_folder, write_dicom_series
 from marpipe.io.image_checks import is_sheared, require_finite
 from marpipe.io.images import IMAGE_SUFFIXES, read_image, require_suffix, save_image
 from marpipe.io.projections import holds_projections
+from marpipe.io.stacks.formats import TIFF_SUFFIXES
+from marpipe.io.tiff_volumes import read_tiff_volume, save_tiff_volume
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
@@ -23,7 +27,7 @@ _PADDING_BELOW_HU = -1100
 
 @stage
 def read_volume(path: Path) -> Volume:
-    """Read a CT from a NIfTI, NRRD or MetaImage file, or from a folder of DICOM slices.
+    """Read a CT from a NIfTI, NRRD, MetaImage or ImageJ TIFF file, or from a folder of DICOM slices.
 
     The axes z, y, x grow towards the patient's head, back and left, whatever their order in the file. The volume is
     centred on the origin, and `to_patient` keeps its place in the patient's frame. The value with which a scanner
@@ -31,10 +35,11 @@ def read_volume(path: Path) -> Volume:
     """
     import SimpleITK as sitk
 
-    path = path.expanduser()
+    path = user_path(path)
     if holds_projections(path):
         raise MarpipeError(f"{path} holds projections, not a volume. Read it with `read_projections`.")
-    image = read_dicom_folder(path) if path.is_dir() else read_image(path)
+    read_file = read_tiff_volume if path.suffix.lower() in TIFF_SUFFIXES else read_image
+    image = read_dicom_folder(path) if path.is_dir() else read_file(path)
     image = sitk.DICOMOrient(_unsheared(_without_padding(_scalar_3d(image, path), path)), "LPS")
     to_patient = np.eye(4)
     to_patient[:3, :3] = _direction(image)
@@ -43,27 +48,53 @@ def read_volume(path: Path) -> Volume:
 
 
 @stage
-def write_volume(volume: Volume, path: Path, *, overwrite: bool = False) -> Path:
-    """Write a volume as NIfTI (.nii, .nii.gz), NRRD (.nrrd, .nhdr) or MetaImage (.mha, .mhd), and return the path.
+def write_volume(
+    volume: Volume,
+    path: Path,
+    *,
+    unit: Literal["hu", "per-mm"] = "hu",
+    water_per_mm: PositiveFloat = WATER_PER_MM,
+    overwrite: bool = False,
+) -> Path:
+    """Write a volume as NIfTI, NRRD, MetaImage, TIFF or a DICOM series, and return the path.
 
-    The values are 32-bit floats, so metal is not clipped. A volume that came from a file goes back to its place in
-    the patient's frame; for any other, the scanner's x, y, z are written as left, back and head.
+    The suffix picks the format: .nii, .nii.gz, .nrrd, .nhdr, .mha, .mhd or .tif, which hold 32-bit floats. A name
+    without one is a folder for a derived DICOM series, rescaled so that metal fits. A volume that came from a file goes
+    back to its place in the patient's frame; for any other, the scanner's x, y, z are written as left, back and head.
 
-    overwrite: replace an existing file.
+    unit: Hounsfield units, or attenuation per mm.
+    water_per_mm: the attenuation that 0 HU stands for, as the scan gave it. Used for `per-mm` only.
+    overwrite: replace an existing file, or a series that marpipe wrote.
     """
     import SimpleITK as sitk
 
-    path = path.expanduser()
-    require_suffix(path, IMAGE_SUFFIXES)
+    require_volume_path(path := user_path(path), overwrite=overwrite)
     to_patient = np.eye(4) if volume.to_patient is None else volume.to_patient
     scales = np.linalg.norm(to_patient[:3, :3], axis=0)
     image = sitk.GetImageFromArray(volume.numpy(), isVector=False)
     image.SetSpacing((scales * volume.spacing_mm[::-1]).tolist())
     image.SetDirection((to_patient[:3, :3] / scales).ravel().tolist())
     image.SetOrigin((to_patient[:3] @ [*volume.grid.first_voxel_mm[::-1], 1]).tolist())
+    image = _unsheared(image) if unit == "hu" else (_unsheared(image) - AIR_HU) * (water_per_mm / 1000)
+    if _names_series(path):
+        write_dicom_series(image, path, in_hu=unit == "hu", overwrite=overwrite)
+        return path
     with atomic_path(path, overwrite=overwrite) as scratch:
-        save_image(_unsheared(image), scratch)
+        (save_tiff_volume if path.suffix in TIFF_SUFFIXES else save_image)(image, scratch)
     return path
+
+
+def require_volume_path(path: Path, *, overwrite: bool) -> None:
+    """Refuse what `write_volume` would, so that a command can do so before its work."""
+    if _names_series(path):
+        require_series_folder(path, overwrite)
+    else:
+        require_suffix(path, (*IMAGE_SUFFIXES, *TIFF_SUFFIXES), "or have none, for a folder of DICOM slices")
+        refuse_existing(path, overwrite)
+
+
+def _names_series(path: Path) -> bool:
+    return not path.suffix or path.is_dir()
 
 
 def _direction(image: "sitk.Image") -> np.ndarray:

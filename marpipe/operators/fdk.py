@@ -45,7 +45,7 @@ def fdk(
             hu += sum_views(
                 torch.zeros((), device=device).expand(scan.shape), scan.geometry, grid, device, fence=True
             ).to(hu.device)
-        return Volume(hu.nan_to_num_(AIR_HU), grid.spacing_mm)
+        return Volume(hu.nan_to_num_(AIR_HU), grid.spacing_mm, to_patient=scan.geometry.to_patient)
     filtering = filtering_for(scan.geometry, filter, device, PRODUCT_TYPES[device.type])
     hu = sum_views(
         scan.values,
@@ -57,4 +57,4 @@ def fdk(
         fence=outside == "air",
         start=AIR_HU,
     )
-    return Volume(hu.nan_to_num_(AIR_HU), grid.spacing_mm)
+    return Volume(hu.nan_to_num_(AIR_HU), grid.spacing_mm, to_patient=scan.geometry.to_patient)

@@ -5,6 +5,7 @@ import torch
 
 from marpipe.core.errors import MarpipeError
 from marpipe.core.geometry import Geometry
+from marpipe.core.poses import fit_circle
 from marpipe.core.progress import announce
 
 TURN = 2 * np.pi
@@ -19,22 +20,16 @@ class Orbit:
     def __init__(self, sources: np.ndarray) -> None:
         if len(sources) < 3:
             raise MarpipeError(f"FDK needs views from all round the object, not {len(sources)}. Use the whole scan.")
-        middle = sources.mean(axis=0)
-        plane = np.linalg.svd(sources - middle, full_matrices=False)[2][:2]
-        self.axis = np.cross(*plane)
-        self._plane = plane[0] + 1j * plane[1]  # a point of the orbit's plane is a complex number
-        flat = (sources - middle) @ self._plane
-        terms = np.stack([2 * flat.real, 2 * flat.imag, np.full(len(flat), np.abs(flat).max())], axis=1)
-        (x, y, _), _, rank, _ = np.linalg.lstsq(terms, np.abs(flat) ** 2, rcond=1e-9)
-        self._sources = flat - complex(x, y)
-        radii = np.abs(self._sources)
-        if rank < 3 or max(np.ptp(sources @ self.axis) * 10, np.ptp(radii) * 3) > radii.mean():
+        if (circle := fit_circle(sources)) is None:
             raise MarpipeError(
                 "FDK needs a source that circles the object in one plane, and this one does not. "
                 "Check the geometry, or reconstruct a helical or free orbit with an iterative method."
             )
+        self.axis = circle.axis
+        self._plane = circle.plane[0] + 1j * circle.plane[1]  # a point of the orbit's plane is a complex number
+        self._sources = circle.flat(sources)
         self._angles = np.angle(self._sources)
-        self._measure_arcs(radii)
+        self._measure_arcs(np.abs(self._sources))
 
     def _measure_arcs(self, radii: np.ndarray) -> None:
         """Each view stands for the angle half-way to its neighbours; repeats of a view share it."""

@@ -45,9 +45,10 @@ def write_series(folder, heights, *, series=1, down=(0, 1, 0), thickness=lambda 
             0x00080016: ("UI", CT_CLASS),
             0x00080018: ("UI", instance),
             0x00080060: ("CS", "CT"),
-            0x0008103E: ("LO", f"kernel {series}"),
+            0x0008103E: ("LO", "DOE^JANE"),
             0x00180050: ("DS", thickness(z)),
             0x0020000E: ("UI", f"1.2.3.{series}"),
+            0x00200011: ("IS", series),
             0x00200032: ("DS", [0, 0, z]),
             0x00200037: ("DS", [1, 0, 0, *down]),
             0x00280002: ("US", 1),
@@ -149,7 +150,7 @@ def test_a_broken_stack_is_named(tmp_path, heights, cause):
 def test_two_series_are_named(tmp_path):
     for series in 1, 2:
         write_series(tmp_path, [0, 2, 4], series=series)
-    with pytest.raises(mp.MarpipeError, match=r"2 series.*kernel 1.*kernel 2"):
+    with pytest.raises(mp.MarpipeError, match=r"^(?!.*DOE).*2 series.*number 1.*number 2"):
         mp.read_volume(tmp_path)
 
 

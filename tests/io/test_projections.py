@@ -16,7 +16,7 @@ def make_scan(views=3):
     return mp.Projections(rng.normal(size=geometry.shape), geometry, water_per_mm=0.1 / 7, notes=NOTES)
 
 
-@pytest.mark.parametrize("suffix", [".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd", ".npz"])
+@pytest.mark.parametrize("suffix", [".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd", ".npz", ".npy", ".tif", ".h5"])
 @pytest.mark.parametrize("views", [1, 1500])
 def test_a_scan_reads_back_exactly(tmp_path, capfd, suffix, views):
     scan = make_scan(views)
@@ -37,7 +37,7 @@ def test_other_tools_see_the_plain_stack(tmp_path):
         assert np.array_equal(archive["values"], scan.numpy())
 
 
-@pytest.mark.parametrize("suffix", [".nii", ".nrrd", ".npz"])
+@pytest.mark.parametrize("suffix", [".nii", ".nrrd", ".npz", ".npy", ".tif", ".h5"])
 def test_a_damaged_scan_is_refused_and_replaced_only_when_asked(tmp_path, suffix):
     path = mp.write_projections(make_scan(), tmp_path / f"scan{suffix}")
     path.write_bytes(path.read_bytes()[:-20])
@@ -60,7 +60,7 @@ def test_scans_and_volumes_are_not_mistaken_for_each_other(tmp_path, suffix):
 
 def test_a_newer_or_lost_sidecar_is_named(tmp_path):
     path, sidecar = mp.write_projections(make_scan(), tmp_path / "scan.nii.gz"), tmp_path / "scan.nii.gz.json"
-    sidecar.write_text(json.dumps({"format_version": 2}))
+    sidecar.write_text(json.dumps(json.loads(sidecar.read_text()) | {"format_version": 2}))
     with pytest.raises(mp.MarpipeError, match="Upgrade"):
         mp.read_projections(path)
     sidecar.unlink()

@@ -1,0 +1,1 @@
+"""Stacks of projection images, as scanners and other programs save them."""

@@ -1,0 +1,102 @@
+"""A stack of images whose pixels stay on disk until they are needed."""
+
+import logging
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from marpipe.core.data import WATER_PER_MM
+from marpipe.core.errors import MarpipeError
+from marpipe.core.geometry import Geometry
+from marpipe.io.limits import require_within_limits, sized
+
+Values = Literal["counts", "line-integrals"]
+
+
+@dataclass(frozen=True)
+class Images:
+    """Images along view, row, column, as stored, with whatever their file says about them. Iterate to read them."""
+
+    path: Path
+    shape: tuple[int, int, int]
+    load: Callable[[], Iterable[np.ndarray]]
+    values: Values | Literal["logarithms"] | None = None
+    pixel_mm: tuple[float, float] | None = None  # row, column
+    placement: np.ndarray | None = None  # the 3 x 3 map from (column, row, 1) to mm on the detector, as in RTK
+    flat: "Images | None" = None
+    dark: "Images | None" = None
+    geometry: Geometry | None = None
+    water_per_mm: float = WATER_PER_MM
+    notes: tuple[str, ...] = ()  # they reach reports, so they name no file
+    gap: str = ""  # where the files' numbers skip, for when the count of views is wrong
+
+    def __post_init__(self) -> None:
+        require_within_limits(self.shape, self.path)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        with reading(self.path):
+            frames = iter(self.load())
+        for index in range(len(self)):
+            with reading(self.path):
+                frame = self._grey(np.asarray(next(frames)))
+            if frame.dtype.kind == "f" and not np.isfinite(frame).all():
+                raise MarpipeError(
+                    f"{self.path} holds NaN or infinite values, first in its image {index}. Replace them with finite "
+                    "ones, or give the counts from before the logarithm."
+                )
+            yield frame
+
+    def numpy(self) -> np.ndarray:
+        return np.stack(list(self))
+
+    def _grey(self, frame: np.ndarray) -> np.ndarray:
+        if frame.ndim == 3 and (frame.shape[2] < 3 or (frame[..., :3] == frame[..., :1]).all()):
+            frame = frame[..., 0]
+        if frame.ndim != 2 or frame.dtype.kind not in "uif":
+            raise MarpipeError(f"{self.path} holds colours or other values than plain numbers. Give grey images.")
+        if frame.shape != self.shape[1:]:
+            raise MarpipeError(
+                f"{self.path} holds images of mixed sizes, {sized(self.shape[1:])} and {sized(frame.shape)}. "
+                "Keep only the views of one scan in it."
+            )
+        return frame
+
+
+def stack_shape(shape: tuple[int, ...], path: Path) -> tuple[int, int, int]:
+    """An array's shape as images, rows, columns."""
+    *leading, rows, columns = shape if len(shape) > 1 else (0, 0)
+    if not rows or sum(count != 1 for count in leading) > 1:
+        raise MarpipeError(f"{path} holds an array of the shape {shape}. Give one of (views, rows, columns).")
+    return int(np.prod(leading)), rows, columns
+
+
+class _Raise(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        raise ValueError
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """One message for whatever a decoder makes of a bad file. Its own words may quote the file, so they are dropped."""
+    tiff_log, handler = logging.getLogger("tifffile"), _Raise(logging.ERROR)  # it only logs a broken chain of pages
+    tiff_log.addHandler(handler)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except (MarpipeError, ImportError):
+        raise
+    except Exception:  # on damaged bytes, decoders fail in every way
+        raise MarpipeError(
+            f"Cannot read {path}: it is damaged, cut short, or not in the format that its name says. "
+            "Copy or export it again."
+        ) from None
+    finally:
+        tiff_log.removeHandler(handler)
