@@ -9,10 +9,12 @@ from .core.stage import stage as stage
 from .correct import Correction as Correction
 from .correct import correct as correct
 from .correct import correction_steps as correction_steps
+from .evaluate.correction_report import write_correction_report as write_correction_report
 from .evaluate.figures import picture_projections as picture_projections
 from .evaluate.figures import picture_trace as picture_trace
 from .evaluate.figures import picture_volume as picture_volume
 from .evaluate.metrics_file import write_metrics as write_metrics
+from .evaluate.metrics_file import write_statistics as write_statistics
 from .evaluate.outside import import_projections as import_projections
 from .evaluate.outside import import_volume as import_volume
 from .evaluate.pairs import export_pair as export_pair
@@ -22,13 +24,13 @@ from .evaluate.paper_tables import tabulate_sweep as tabulate_sweep
 from .evaluate.paper_views import pick_traces as pick_traces
 from .evaluate.paper_views import pick_views as pick_views
 from .evaluate.paper_views import project_posed as project_posed
+from .evaluate.ranking import rank_variants as rank_variants
 from .evaluate.regions import scoring_regions as scoring_regions
 from .evaluate.report import write_report as write_report
 from .evaluate.scores import score_projections as score_projections
 from .evaluate.scores import score_trace as score_trace
 from .evaluate.scores import score_volume as score_volume
 from .evaluate.setting import describe_setting as describe_setting
-from .evaluate.tables import rank_variants as rank_variants
 from .inpaint.biharmonic import inpaint_biharmonic as inpaint_biharmonic
 from .inpaint.frequency_split import blend_frequencies as blend_frequencies
 from .inpaint.linear import inpaint_linear as inpaint_linear
@@ -74,6 +76,8 @@ from .preprocess.calibration import Calibration as Calibration
 from .preprocess.calibration import calibrate as calibrate
 from .preprocess.calibration import check_geometry as check_geometry
 from .preprocess.detector import orient_images as orient_images
+from .preprocess.geometry_summary import describe_geometry as describe_geometry
+from .preprocess.geometry_summary import draw_geometry as draw_geometry
 from .preprocess.load import load_scan as load_scan
 from .preprocess.load import make_scan as make_scan
 from .segment.learned import segment_learned as segment_learned
@@ -103,3 +107,5 @@ from .simulate.scanner import circular_geometry as circular_geometry
 from .training.pack import make_pack as make_pack
 from .training.recipe import read_recipe as read_recipe
 from .training.train import train as train
+from .virtual_scan import correct_volume as correct_volume
+from .virtual_scan import volume_correction_steps as volume_correction_steps

@@ -19,11 +19,11 @@ steps:
   implants: {stage: place_implants, volume: $knee, seed: $seed}
   measured: {stage: simulate_scan, volume: $knee, implants: $implants, geometry: $geometry, photons: $photons, seed: $seed}
 
-  metal:    {stage: find_metal, scan: $measured.scan}
-  trace:    {stage: widen_trace, trace: $metal.trace}
+  trace:    {stage: segment_threshold, scan: $measured.scan}
+  plain:    {stage: fdk, scan: $measured.scan}
   filled:   {stage: inpaint_linear, scan: $measured.scan, trace: $trace}
   volume:   {stage: fdk, scan: $filled}
-  restored: {stage: restore_metal, volume: $volume, metal: $metal.volume}
+  restored: {stage: restore_metal, volume: $volume, uncorrected: $plain, trace: $trace}
   saved:    {stage: write_volume, volume: $restored, path: $out/volume.nii.gz}
 
   twin:       {stage: fdk, scan: $measured.twin}
@@ -49,6 +49,7 @@ variants:
     saved_twin: {stage: write_volume, volume: $twin, path: $out/twin.nii.gz}
   linear: {}
   biharmonic: {filled: {stage: inpaint_biharmonic}}
+  nmar:       {filled: {stage: inpaint_nmar}}
   mpn:        {filled: {stage: inpaint_mpn}}
   score_pc:   {filled: {stage: inpaint_score_pc, steps: $steps, seed: $seed}, setting: {steps: $steps}}
   prior:      {filled: {stage: inpaint_prior}}

@@ -57,6 +57,16 @@ class Grid:
         return f"Grid({' x '.join(map(str, self.shape))} voxels of {voxel} mm)"
 
 
+def require_same_grid(first: Grid, *others: Grid) -> None:
+    """Refuse volumes whose voxels are not in the same places."""
+    for other in others:
+        if other != first:
+            raise MarpipeError(
+                f"The volumes lie on different grids: {first} round {first.center_mm}, and {other} round "
+                f"{other.center_mm}. Reconstruct them with the same shape and spacing_mm."
+            )
+
+
 def _triple(name: str, values: object) -> Triple:
     try:
         z, y, x = (float(value) for value in np.asarray(values))

@@ -8,8 +8,9 @@ from pydantic import NonNegativeInt, PositiveFloat
 
 from marpipe.core.data import Projections, Trace, Volume, require_same_geometry
 from marpipe.core.errors import MarpipeError
+from marpipe.core.grid import require_same_grid
 from marpipe.core.stage import stage
-from marpipe.evaluate.regions import Regions, require_same_grid
+from marpipe.evaluate.regions import Regions
 from marpipe.evaluate.scores import score_trace
 
 
@@ -46,14 +47,14 @@ def picture_trace(scan: Projections, trace: Trace, reference: Trace, *, view: No
     """
     require_same_geometry(scan, trace)
     scores = {score.metric: score.value for score in score_trace(trace, reference)}
-    measured, found, true = (_view(scan, values, view) for values in (scan.values, trace.mask, reference.mask))
+    measured, found, true = (upright_view(scan, values, view) for values in (scan.values, trace.mask, reference.mask))
     masks = {"true trace": true, "trace found": found, "missed": true & ~found}
     pictures = {"measured": measured} | {label: np.where(mask, np.nan, measured) for label, mask in masks.items()}
     caption = f"View {view}."
     if scores:
         caption += f" Over all views, the trace found holds {scores['recall']:.2f}% of the true trace."
     scale = Scale(0, round(1.5 * _peak(measured[~true]), 1), "line integral", marked="trace")
-    return [Figure("Metal trace", caption, scale, _aspect(scan), pictures)]
+    return [Figure("Metal trace", caption, scale, detector_aspect(scan), pictures)]
 
 
 @stage
@@ -72,8 +73,8 @@ def picture_projections(
     """
     require_same_geometry(filled, reference)
     require_same_geometry(filled, trace)
-    result, truth, mask = (_view(filled, values, view) for values in (filled.values, reference.values, trace.mask))
-    unit, aspect, peak = "line integral", _aspect(filled), _peak(truth)
+    result, truth, mask = (upright_view(filled, values, view) for values in (filled.values, reference.values, trace.mask))
+    unit, aspect, peak = "line integral", detector_aspect(filled), _peak(truth)
     grey = Scale(round(peak / 4, 1), peak, unit, marked="to fill")
     shared = {"truth": truth, "to fill": np.where(mask, np.nan, truth)}
     signed = Scale(-difference, difference, unit, "RdBu_r")
@@ -83,7 +84,7 @@ def picture_projections(
     ]
     if filled.uncertainty is not None:
         own = {
-            "predicted standard deviation": _view(filled, filled.uncertainty, view),
+            "predicted standard deviation": upright_view(filled, filled.uncertainty, view),
             "actual absolute error": np.abs(result - truth) * mask,
         }
         caption = f"View {view}. Where the map is bright, the network is guessing: do not trust anatomy there."
@@ -140,13 +141,15 @@ def _telling_slice(regions: Regions, axis: int) -> int:
     return int((metal if metal.any() else limb).argmax())
 
 
-def _view(scan: Projections, values: torch.Tensor, view: int) -> np.ndarray:
+def upright_view(scan: Projections, values: torch.Tensor, view: int) -> np.ndarray:
+    """One view of values that lie like the scan's, with +z at the top."""
     if view >= scan.geometry.views:
         raise MarpipeError(f"There is no view {view} to show. Choose one from 0 to {scan.geometry.views - 1}.")
     return values[view].numpy(force=True)[:: -1 if scan.geometry.row_steps[view, 2] > 0 else 1].copy()
 
 
-def _aspect(scan: Projections) -> float:
+def detector_aspect(scan: Projections) -> float:
+    """Width over height, in mm."""
     geometry = scan.geometry
     width_mm = geometry.columns * np.linalg.norm(geometry.column_steps[0])
     return float(width_mm / (geometry.rows * np.linalg.norm(geometry.row_steps[0])))

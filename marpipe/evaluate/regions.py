@@ -1,29 +1,42 @@
 """Where in a volume the errors count."""
 
+import math
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from pydantic import PositiveFloat
 
-from marpipe.core.data import Volume
+from marpipe.core.data import AIR_HU, Volume
 from marpipe.core.device import compute_device
 from marpipe.core.errors import MarpipeError
-from marpipe.core.grid import Grid
+from marpipe.core.grid import Grid, Triple, require_same_grid
 from marpipe.core.stage import stage
+from marpipe.evaluate.metrics import gradient_at, local_mean
 from marpipe.segment.morphology import bounding_box, dilate
 
 BODY_ABOVE_HU = -500.0
+SOFT_TISSUE_ABOVE_HU = -200.0
+BONE_ABOVE_HU = 150.0
+EDGE_ABOVE_HU_PER_MM = 50.0
 
 
 @dataclass(frozen=True)
 class Regions:
-    """Masks on one grid. `limb` and `near_metal` are scored; `metal` is the true metal and a voxel round it."""
+    """Masks on one grid. `limb`, `near_metal` and `soft_tissue` are scored; `metal` is left out of them.
+
+    `field_of_view` is what was reconstructed, and `solid_metal` its voxels that are at least half metal. `bone_edges`
+    lists voxels (z, y, x), and `edge_normals` the direction in which the reference rises at each.
+    """
 
     grid: Grid
     limb: torch.Tensor
     near_metal: torch.Tensor
     metal: torch.Tensor
+    soft_tissue: torch.Tensor
+    field_of_view: torch.Tensor
+    solid_metal: torch.Tensor
+    bone_edges: torch.Tensor
+    edge_normals: torch.Tensor
 
 
 @stage
@@ -34,43 +47,59 @@ def scoring_regions(
     *,
     near_mm: PositiveFloat = 10.0,
 ) -> Regions:
-    """Find the voxels to score: the limb without the metal, and the part of it near the metal.
+    """Find the voxels to score: the limb without the metal, its soft tissue, and its part and bone edges near metal.
 
-    The limb is where `reference` exceeds -500 HU. `metal` is above zero in every voxel that holds true metal, as from
-    `implant_mask`; those voxels and their neighbours are left out. With `anatomy`, the simulated limb, so are the
-    slices that were added past the ends of its CT.
+    The limb is where `reference` exceeds -500 HU. `metal` is the share of each voxel that is true metal, as from
+    `implant_mask`; voxels with any, and their neighbours, are left out. With `anatomy`, the simulated limb, so are
+    the slices that were added past the ends of its CT.
 
     near_mm: the reach of the region `near_metal`.
     """
     require_same_grid(reference.grid, metal.grid)
     grid, device = reference.grid, compute_device(reference.hu)
-    true_metal = metal.hu.to(device) > 0
-    left_out = dilate(true_metal, 1, axes=(0, 1, 2))
-    limb = (reference.hu.to(device) > BODY_ABOVE_HU) & ~left_out
+    hu, fraction = reference.hu.to(device), metal.hu.to(device)
+    left_out = dilate(fraction > 0, 1, axes=(0, 1, 2))
+    seen = hu != AIR_HU  # FDK gives exactly air where some view misses a voxel
     if anatomy is not None and anatomy.real_z_mm is not None:
         (low, high), z_mm = anatomy.real_z_mm, grid.axes_mm()[0]
-        limb[torch.from_numpy((z_mm < low) | (z_mm > high)).to(device)] = False
+        seen[torch.from_numpy((z_mm < low) | (z_mm > high)).to(device)] = False
+    limb = seen & (hu > BODY_ABOVE_HU) & ~left_out
     if not limb.any():
         raise MarpipeError("There is no body to score in the reference. Check that it is in HU and covers the limb.")
-    return Regions(grid, limb, limb & _within_reach(true_metal, near_mm, grid), left_out)
+    near = limb & _within_reach(fraction > 0, near_mm, grid)
 
-
-def require_same_grid(first: Grid, *others: Grid) -> None:
-    """Refuse volumes whose voxels are not in the same places."""
-    for other in others:
-        if other != first:
-            raise MarpipeError(
-                f"The volumes lie on different grids: {first} round {first.center_mm}, and {other} round "
-                f"{other.center_mm}. Reconstruct them with the same shape and spacing_mm."
-            )
+    # Tissues are told apart on a smoothed reference, so that its noise does not choose the voxels.
+    smooth = local_mean(hu, 3)
+    bone = smooth > BONE_ABOVE_HU
+    soft_tissue = ~dilate(~limb | bone | (smooth < SOFT_TISSUE_ABOVE_HU), 1, axes=(0, 1, 2))
+    beside_bone = near & dilate(bone, 1, axes=(0, 1, 2)) & ~dilate(~limb, 1, axes=(0, 1, 2))
+    edges, normals = _steepest(smooth, beside_bone, grid.spacing_mm)
+    return Regions(grid, limb, near, left_out, soft_tissue, seen, seen & (fraction >= 0.5), edges, normals)
 
 
 def _within_reach(mask: torch.Tensor, reach_mm: float, grid: Grid) -> torch.Tensor:
-    from scipy.ndimage import distance_transform_edt
-
+    """An exact distance transform, one axis at a time, that looks no further than the reach."""
     near = torch.zeros_like(mask)
-    if mask.any():
-        box = bounding_box(mask, int(np.ceil(reach_mm / min(grid.spacing_mm))))
-        distance_mm = distance_transform_edt(~mask[box].numpy(force=True), sampling=grid.spacing_mm)
-        near[box] = torch.from_numpy(distance_mm <= reach_mm).to(mask.device)
+    if not mask.any():
+        return near
+    box = bounding_box(mask, math.ceil(reach_mm / min(grid.spacing_mm)))
+    squared_mm = torch.where(mask[box], 0, torch.inf)
+    for axis, spacing_mm in enumerate(grid.spacing_mm):
+        length, before = squared_mm.shape[axis], squared_mm.clone()
+        for shift in range(1, min(math.ceil(reach_mm / spacing_mm), length - 1) + 1):
+            further = before + (shift * spacing_mm) ** 2
+            for source, target in ((0, shift), (shift, 0)):
+                squared_mm.narrow(axis, target, length - shift).clamp_(max=further.narrow(axis, source, length - shift))
+    near[box] = squared_mm <= reach_mm**2
     return near
+
+
+def _steepest(hu: torch.Tensor, mask: torch.Tensor, spacing_mm: Triple) -> tuple[torch.Tensor, torch.Tensor]:
+    """The mask's voxels at the steepest point across an edge, and their normals. Blur lowers the slope only there."""
+    voxels = mask[2:-2, 2:-2, 2:-2].nonzero() + 2
+    gradient = gradient_at(hu, voxels, spacing_mm)
+    slope = gradient.norm(dim=1)
+    across = torch.eye(3, dtype=voxels.dtype, device=voxels.device)[gradient.abs().argmax(1)]
+    ahead, behind = (gradient_at(hu, voxels + sign * across, spacing_mm).norm(dim=1) for sign in (1, -1))
+    kept = (slope > EDGE_ABOVE_HU_PER_MM) & (slope >= ahead) & (slope >= behind)
+    return voxels[kept], gradient[kept] / slope[kept, None]

@@ -1,16 +1,21 @@
 """Stages that score projections and volumes against the truth."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from pydantic import PositiveFloat
+from torch import Tensor
 
 from marpipe.core.data import Projections, Trace, Volume, require_same_geometry
 from marpipe.core.device import compute_device
+from marpipe.core.grid import require_same_grid
 from marpipe.core.stage import stage
 from marpipe.evaluate import metrics
-from marpipe.evaluate.regions import Regions, require_same_grid
+from marpipe.evaluate.regions import BONE_ABOVE_HU, Regions
 from marpipe.segment.morphology import bounding_box
+
+UNCLIPPED = "unclipped"
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,7 @@ def score_projections(
     mae = float(metrics.mae_per_view(values, truth, mask)[views].mean())
     psnr = float(metrics.psnr_per_view(values, truth, counted)[views].mean())
     scores = [
-        Score(region, "mae", mae, "line integral", weight=count),
+        Score(region, "mae", mae, "line integral", UNCLIPPED, weight=count),
         Score(region, "psnr", psnr, "dB", "maximum - minimum of each true view", weight=count),
         Score(region, "views", count, "views"),
         Score(region, "coverage", 100 * int(trace.mask.count_nonzero()) / mask.numel(), "%", weight=len(views)),
@@ -70,32 +75,37 @@ def score_projections(
 
 @stage
 def score_volume(
-    volume: Volume, reference: Volume, regions: Regions | None = None, *, ssim_range_hu: PositiveFloat = 2000.0
+    volume: Volume,
+    reference: Volume,
+    regions: Regions | None = None,
+    restored: Volume | None = None,
+    *,
+    ssim_range_hu: PositiveFloat = 2000.0,
+    metal_above_hu: PositiveFloat = 3000.0,
 ) -> list[Score]:
-    """RMSE and SSIM in the regions `limb` and `near_metal` of `scoring_regions`, or else in the whole volume.
+    """RMSE, SSIM, streak amplitude, noise, edge sharpness and bone Dice, in the regions of `scoring_regions`.
+
+    With `restored`, the volume with its metal put back, metal Dice too. Without `regions`, only RMSE and SSIM, of the
+    whole volume. An empty region has no scores.
 
     ssim_range_hu: the data range in SSIM's constants.
+    metal_above_hu: what counts as metal in `restored`.
     """
-    require_same_grid(volume.grid, reference.grid)
+    require_same_grid(volume.grid, *(other.grid for other in (reference, regions, restored) if other is not None))
     device = compute_device(volume.hu)
     values, truth = volume.hu.to(device), reference.hu.to(device)
     if regions is None:
-        masks = {"volume": torch.ones_like(values, dtype=torch.bool)}
-    else:
-        require_same_grid(volume.grid, regions.grid)
-        box = bounding_box(regions.limb, metrics.SSIM_WINDOW // 2)
-        masks = {"limb": regions.limb[box].to(device), "near_metal": regions.near_metal[box].to(device)}
-        # SSIM's window would otherwise reach into the metal that is left out.
-        values, truth = torch.where(regions.metal.to(device), truth, values)[box], truth[box]
-    similarity = metrics.ssim_map(values, truth, ssim_range_hu)
+        return _errors(values, truth, {"volume": torch.ones_like(values, dtype=torch.bool)}, ssim_range_hu)
+    box = bounding_box(regions.limb, metrics.SSIM_WINDOW // 2)
+    masks = {"limb": regions.limb[box].to(device), "near_metal": regions.near_metal[box].to(device)}
+    # SSIM's window would otherwise reach into the metal that is left out.
+    inside = torch.where(regions.metal[box].to(device), truth[box], values[box])
     return [
-        score
-        for region, mask in masks.items()
-        if mask.any()
-        for score in (
-            Score(region, "rmse", metrics.rmse(values, truth, mask), "HU"),
-            Score(region, "ssim", float(similarity[mask].mean()), "1", f"{ssim_range_hu:g} HU"),
-        )
+        *_errors(inside, truth[box], masks, ssim_range_hu),
+        *_texture(inside, truth[box], regions.soft_tissue[box].to(device)),
+        *_sharpness(values, truth, regions),
+        *_bone_dice(inside, truth[box], masks),
+        *_metal_dice(restored, regions, metal_above_hu),
     ]
 
 
@@ -105,10 +115,46 @@ def score_trace(trace: Trace, reference: Trace) -> list[Score]:
     require_same_geometry(trace, reference)
     device = compute_device(trace.mask)
     found, true = trace.mask.to(device), reference.mask.to(device)
-    found_pixels, true_pixels, both = (int(mask.count_nonzero()) for mask in (found, true, found & true))
-    if not true_pixels:
+    if not true.any():
         return []
     return [
-        Score("trace", "recall", 100 * both / true_pixels, "%"),
-        Score("trace", "dice", 2 * both / (found_pixels + true_pixels), "1"),
+        Score("trace", "recall", 100 * int((found & true).count_nonzero()) / int(true.count_nonzero()), "%"),
+        Score("trace", "dice", metrics.dice(found, true), "1"),
     ]
+
+
+def _errors(values: Tensor, truth: Tensor, masks: dict[str, Tensor], ssim_range_hu: float) -> Iterator[Score]:
+    similarity = metrics.ssim_map(values, truth, ssim_range_hu)
+    for region, mask in masks.items():
+        if mask.any():
+            yield Score(region, "rmse", metrics.rmse(values, truth, mask), "HU", UNCLIPPED)
+            yield Score(region, "ssim", float(similarity[mask].mean()), "1", f"{ssim_range_hu:g} HU")
+
+
+def _texture(values: Tensor, truth: Tensor, mask: Tensor) -> Iterator[Score]:
+    if mask.any():
+        yield Score("soft_tissue", "streak", metrics.streak_amplitude((values - truth)[mask]), "HU", UNCLIPPED)
+        noise, true_noise = metrics.noise(values, mask), metrics.noise(truth, mask)
+        yield Score("soft_tissue", "noise", noise, "HU", UNCLIPPED)
+        if true_noise > 0:
+            yield Score("soft_tissue", "noise_ratio", noise / true_noise, "1", UNCLIPPED)
+
+
+def _sharpness(values: Tensor, truth: Tensor, regions: Regions) -> Iterator[Score]:
+    edges = regions.bone_edges.to(values.device), regions.edge_normals.to(values.device), regions.grid.spacing_mm
+    if len(regions.bone_edges):
+        ratio = metrics.edge_slope(values, *edges) / metrics.edge_slope(truth, *edges)
+        yield Score("bone_edges", "sharpness", ratio, "1", UNCLIPPED)
+
+
+def _bone_dice(values: Tensor, truth: Tensor, masks: dict[str, Tensor]) -> Iterator[Score]:
+    found, true = values > BONE_ABOVE_HU, truth > BONE_ABOVE_HU
+    for region, mask in masks.items():
+        if (true & mask).any():
+            yield Score(region, "bone_dice", metrics.dice(found & mask, true & mask), "1", f"above {BONE_ABOVE_HU:g} HU")
+
+
+def _metal_dice(restored: Volume | None, regions: Regions, above_hu: float) -> Iterator[Score]:
+    if restored is not None and regions.solid_metal.any():
+        found = (restored.hu > above_hu).to(regions.solid_metal.device) & regions.field_of_view
+        yield Score("field_of_view", "metal_dice", metrics.dice(found, regions.solid_metal), "1", f"above {above_hu:g} HU")

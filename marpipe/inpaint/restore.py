@@ -1,31 +1,50 @@
 """Putting the metal back into a corrected volume."""
 
-import numpy as np
+import math
+
 import torch
-import torch.nn.functional as F
+from torch import Tensor
 
-from marpipe.core.data import AIR_HU, Volume
+from marpipe.core.data import Trace, Volume
 from marpipe.core.device import compute_device
+from marpipe.core.grid import require_same_grid
 from marpipe.core.stage import stage
-from marpipe.segment.morphology import dilate
-from marpipe.simulate.pose import resample
+from marpipe.segment.morphology import bounding_box, dilate
+from marpipe.segment.votes import Poll, voting_views
 
-EDGE_REACH_MM = 1.5
+FAINTEST_HU = 1500.0  # over the tissue; a 1 mm titanium wire under coarse pixels
+MISSED_SHARE = 0.02  # of the views
+# A voxel under this share of the brightest one within reach is that one's bloom, or its streak.
+BLOOM_SHARE, BLOOM_REACH_MM = 0.5, 1.8
+STREAK_SHARE, STREAK_REACH_MM = 0.2, 6.0
 
 
 @stage
-def restore_metal(volume: Volume, metal: Volume) -> Volume:
-    """Put the metal back into a volume that was reconstructed from filled projections.
+def restore_metal(volume: Volume, uncorrected: Volume, trace: Trace) -> Volume:
+    """Put the metal back, at its true size, into a volume that was reconstructed from filled projections.
 
-    `metal` holds the metal's values with air round them, as from `find_metal`, on any grid. A blurred edge lies where
-    it has half its height, so only voxels above half of the brightest nearby go back: the metal has no bloom.
+    `uncorrected` is the same reconstruction of the scan itself, and gives the metal its values. A blurred edge lies
+    where it has half its height, so only voxels above half of the brightest nearby go back: the metal has no bloom.
     """
+    metal = locate_metal(volume, uncorrected, trace)
+    return volume.with_hu(torch.where(metal, uncorrected.hu.to(metal.device), volume.hu.to(metal.device)))
+
+
+def locate_metal(volume: Volume, uncorrected: Volume, trace: Trace) -> Tensor:
+    """The voxels that the fill took most from, and that lie inside the trace in every view."""
+    require_same_grid(volume.grid, uncorrected.grid)
     device = compute_device(volume.hu)
-    # `resample` continues the end slices, so they must be air.
-    capped = F.pad(metal.hu.to(device), (0, 0, 0, 0, 1, 1), value=AIR_HU)
-    hu = resample(Volume(capped, metal.spacing_mm, center_mm=metal.grid.center_mm), volume.grid, np.eye(4)).hu
-    peak = hu
-    for axis, spacing_mm in enumerate(volume.spacing_mm):
-        peak = dilate(peak, max(1, round(EDGE_REACH_MM / spacing_mm)), axes=(axis,))
-    tissue = volume.hu.to(device)
-    return volume.with_hu(torch.where((hu > peak / 2) & (hu > tissue) & (tissue != AIR_HU), hu, tissue))
+    taken = uncorrected.hu.to(device) - volume.hu.to(device)
+    metal = taken > FAINTEST_HU
+    if not metal.any():
+        return metal
+    box = bounding_box(metal)
+    for share, reach_mm in (BLOOM_SHARE, BLOOM_REACH_MM), (STREAK_SHARE, STREAK_REACH_MM):
+        peak = taken[box]
+        for axis, spacing_mm in enumerate(volume.spacing_mm):
+            peak = dilate(peak, math.ceil(reach_mm / spacing_mm), axes=(axis,))
+        metal[box] &= taken[box] > share * peak
+    views, voxels = voting_views(trace.geometry), metal.nonzero()
+    misses = Poll((~trace.mask[views]).to(device).float(), trace.geometry.select(views), volume.grid)
+    metal[voxels.unbind(1)] = misses.mean(voxels) < MISSED_SHARE
+    return metal

@@ -1,19 +1,17 @@
 """Thin metal, which is faint in a reconstruction but plain in the views."""
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 
 from marpipe.core.data import AIR_HU, Projections
 from marpipe.core.grid import Grid
 from marpipe.segment.morphology import dilate
+from marpipe.segment.votes import QUORUM, Poll
 
 LINE_REACH_PIXELS = 2
 LINE_HEIGHT = 0.012  # over its surroundings, as a line integral; a 1 mm titanium wire gives about 0.05
 AGREEMENT = 0.7  # the share of views that must see a line; noise alone gives under half, at any dose
-QUORUM = 0.15  # the share of all views that must see a voxel, if every one of them agrees
 STRIDE_VOXELS = 2
-CHUNK_VOXELS = 2**16
 CONTRAST_HU, CONTRAST_REACH_MM = 600.0, 4.0
 AIR_REACH_MM = 2.0
 FAINT_HU = 1500.0
@@ -47,22 +45,11 @@ class LineVote:
         around = F.avg_pool2d(F.pad(scan.values, (reach,) * 4, "replicate"), 2 * reach + 1, stride=1)
         agrees = (scan.values - around > LINE_HEIGHT) & ~thick_trace
         hidden = dilate(thick_trace, reach, axes=(1, 2)) & ~agrees  # no line stands out beside thick metal
-        self.ballots = ((agrees.float() - AGREEMENT) * ~hidden)[:, None]
-
-        index_to_mm = np.eye(4)
-        index_to_mm[2::-1] = np.column_stack([np.diag(grid.spacing_mm), grid.first_voxel_mm])
-        _, rows, columns = scan.shape
-        pixel_to_unit = np.array([[2 / columns, 0, 1 / columns - 1], [0, 2 / rows, 1 / rows - 1], [0, 0, 1]])
-        self.matrices = scan.values.new_tensor(pixel_to_unit @ scan.geometry.matrices @ index_to_mm).mT
+        self.poll = Poll((agrees.float() - AGREEMENT) * ~hidden, scan.geometry, grid)
 
     def passed(self, voxels: torch.Tensor) -> torch.Tensor:
         """Those of the voxels, given as rows of z, y, x indices, that win the vote."""
-        tallies = []
-        for chunk in voxels.split(CHUNK_VOXELS):
-            points = chunk.float() @ self.matrices[:, :3] + self.matrices[:, 3:]
-            ballots = F.grid_sample(self.ballots, (points[..., :2] / points[..., 2:])[:, None], align_corners=False)
-            tallies.append(ballots.mean(0).flatten())
-        return voxels[torch.cat(tallies) > (1 - AGREEMENT) * QUORUM]
+        return voxels[self.poll.mean(voxels) > (1 - AGREEMENT) * QUORUM]
 
 
 def follow_wires(starts: torch.Tensor, allowed: torch.Tensor, vote: LineVote) -> torch.Tensor:

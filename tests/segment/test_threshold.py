@@ -73,16 +73,15 @@ def test_fine_pixels_are_binned_but_the_trace_is_the_scans(limb):
 @pytest.mark.parametrize("photons", [1e5, 3e3])
 def test_a_metal_free_scan_has_no_trace(limb, photons):
     scan = simulate(limb, [], photons=photons).scan
-    metal, volume = mp.find_metal(scan), mp.fdk(scan)
-    assert not mp.widen_trace(metal.trace).mask.any()
-    assert torch.equal(mp.restore_metal(volume, metal.volume).hu, volume.hu)
+    assert not mp.segment_threshold(scan).mask.any()
 
 
 @pytest.mark.parametrize("spacing_mm", [None, 0.4])
 def test_metal_goes_back_at_its_true_size_on_any_grid(limb, spacing_mm):
     measured = simulate(limb, [implant(Bead(6), "steel", at_mm=(-12, 5, 3))])
     twin = mp.fdk(measured.twin, spacing_mm=spacing_mm)
-    changed = mp.restore_metal(twin, mp.find_metal(measured.scan).volume).numpy() != twin.numpy()
+    uncorrected = mp.fdk(measured.scan, spacing_mm=spacing_mm)
+    changed = mp.restore_metal(twin, uncorrected, mp.widen_trace(measured.trace)).numpy() != twin.numpy()
     assert changed.sum() * np.prod(twin.spacing_mm) == pytest.approx(np.pi / 6 * 6**3, rel=0.1)
     center_mm = twin.grid.first_voxel_mm + np.multiply(ndimage.center_of_mass(changed), twin.spacing_mm)
     assert center_mm == pytest.approx((3, 5, -12), abs=0.15)

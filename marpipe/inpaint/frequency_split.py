@@ -1,0 +1,48 @@
+"""Frequency-split blending (Meyer et al. 2012)."""
+
+from pydantic import PositiveFloat
+from torch import Tensor
+
+from marpipe.core.data import AIR_HU, Trace, Volume
+from marpipe.core.stage import stage
+from marpipe.inpaint.restore import locate_metal
+from marpipe.segment.morphology import dilate, smoothed
+
+BLOOM_VOXELS = 2
+
+
+@stage
+def blend_frequencies(
+    volume: Volume,
+    uncorrected: Volume,
+    trace: Trace,
+    *,
+    split_mm: PositiveFloat = 1.0,
+    reach_mm: PositiveFloat = 10.0,
+) -> Volume:
+    """Near the metal, take the fine detail from the uncorrected volume and the rest from the corrected one.
+
+    That brings back the edges which a fill blurs, and with them the metal's noise and finest streaks. Give `volume`
+    before the metal is put back.
+
+    split_mm: the standard deviation of the Gaussian that parts fine detail from the rest.
+    reach_mm: how far from the metal the uncorrected detail has fallen to half its weight.
+    """
+    metal = locate_metal(volume, uncorrected, trace)
+    if not metal.any():
+        return volume
+    hu, spacings_mm = volume.hu.to(metal.device), volume.spacing_mm
+
+    def blurred(values: Tensor, sigma_mm: float) -> Tensor:
+        for axis, spacing_mm in enumerate(spacings_mm):
+            values = smoothed(values, sigma_mm / spacing_mm, axes=(axis,))
+        return values
+
+    # The metal's own edge is left out of the split, or it would ring.
+    tissue = (~dilate(metal, BLOOM_VOXELS, axes=(0, 1, 2)) & (hu != AIR_HU)).float()
+    lost = (uncorrected.hu.to(hu.device) - hu) * tissue
+    detail = (lost - blurred(lost, split_mm) / blurred(tissue, split_mm).clamp_(min=1e-6)) * tissue
+    near = metal
+    for axis, spacing_mm in enumerate(spacings_mm):
+        near = dilate(near, round(reach_mm / spacing_mm), axes=(axis,))
+    return volume.with_hu(hu + blurred(near.float(), reach_mm / 4) * detail)

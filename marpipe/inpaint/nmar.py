@@ -1,0 +1,33 @@
+"""Normalised metal artifact reduction (Meyer et al. 2010)."""
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat
+from torch import Tensor
+
+from marpipe.core.data import AIR_HU, Projections, Trace
+from marpipe.core.stage import stage
+from marpipe.inpaint.common import fill_trace
+from marpipe.inpaint.linear import linear_fill
+from marpipe.inpaint.prior import reproject
+from marpipe.segment.morphology import smoothed
+from marpipe.segment.survey import bin_size, binned, first_reconstruction
+
+
+@stage
+def inpaint_nmar(
+    scan: Projections,
+    trace: Trace,
+    *,
+    air_hu: float = -500.0,
+    bone_hu: float = 200.0,
+    smoothing_mm: NonNegativeFloat = 0.6,
+    offset: PositiveFloat = 0.5,
+) -> Projections:
+    def fill(values: Tensor, mask: Tensor) -> Tensor:
+        first = first_reconstruction(binned(scan.with_values(linear_fill(values, mask)), bin_size(scan)))
+        hu = smoothed(first.hu, smoothing_mm / first.spacing_mm[0], axes=(0, 1, 2))
+        prior = torch.where(hu > bone_hu, hu, torch.where(hu > air_hu, 0, AIR_HU))
+        expected = reproject(first.with_hu(prior), scan) + offset
+        return linear_fill((values + offset) / expected, mask) * expected - offset
+
+    return fill_trace(scan, trace, fill)

@@ -1,0 +1,54 @@
+"""Finding metal in the projections with a network, held to the geometry and to the measured values."""
+
+from pathlib import Path
+
+import torch
+from pydantic import NonNegativeInt, PositiveFloat
+from torch import Tensor
+
+from marpipe.core.data import Projections, Trace
+from marpipe.core.device import compute_device
+from marpipe.core.progress import track
+from marpipe.core.stage import stage
+from marpipe.core.transfer import move
+from marpipe.learning.batches import view_batches
+from marpipe.learning.segmenter import MetalSegmenter
+from marpipe.learning.weights import trained
+from marpipe.segment.learned_consistency import consistent_trace
+from marpipe.segment.learned_edges import trimmed
+from marpipe.segment.survey import bin_size, binned
+from marpipe.segment.threshold import MARGIN_PIXELS, THRESHOLD_HU, widen_trace
+
+
+@stage
+def segment_learned(
+    scan: Projections,
+    *,
+    margin_pixels: NonNegativeInt = MARGIN_PIXELS,
+    threshold_hu: PositiveFloat = THRESHOLD_HU,
+    weights: Path | None = None,
+) -> Trace:
+    """The trace to fill, from a network that looks at each view. It finds metal outside the field of view too.
+
+    A mark counts only where the other views agree and, inside the field of view, a first reconstruction is bright.
+    What `segment_threshold` finds is always added. The edge is then put where the metal adds 0.05 to the scan.
+
+    margin_pixels: how far the trace is widened; 0 leaves the margin out.
+    threshold_hu: what is brighter is metal, whatever the network says.
+    weights: a file from `marpipe train`; by default the shipped one.
+    """
+    scan = scan.with_values(move(scan.values.detach(), compute_device(scan.values)))
+    size = bin_size(scan)
+    coarse = binned(scan, size)
+    log_odds = _log_odds(coarse.values, weights)
+    guess = consistent_trace(coarse, log_odds > 0, threshold_hu)
+    if not guess.any():
+        return Trace(guess.new_zeros(scan.shape), scan.geometry)
+    trace = Trace(trimmed(scan.values, coarse.values, guess, log_odds, size), scan.geometry)
+    return widen_trace(trace, margin_pixels=margin_pixels)
+
+
+def _log_odds(values: Tensor, weights: Path | None) -> Tensor:
+    model = trained(MetalSegmenter, weights, values.device)
+    batches = view_batches(torch.ones_like(values, dtype=torch.bool))
+    return torch.cat([model.log_odds(values[views]) for views in track(batches, "Finding metal")])

@@ -1,0 +1,59 @@
+"""Keeping only those of the network's marks that one object in space explains."""
+
+import numpy as np
+from torch import Tensor
+
+from marpipe.core.data import Projections, Volume
+from marpipe.core.geometry import Geometry
+from marpipe.core.grid import Grid
+from marpipe.operators.backprojection import backproject_values
+from marpipe.segment.morphology import dilate
+from marpipe.segment.survey import binned, first_reconstruction, unbinned
+from marpipe.segment.threshold import WIRE_START_SHARE, bright_trace
+from marpipe.segment.votes import QUORUM, Poll, shadow, voting_views
+from marpipe.segment.wires import stands_out
+
+AGREEMENT = 0.85  # the share of the views that see a voxel which must have marked it
+HULL_SCALE = 3  # the hull's grid is this many times as wide and as coarse as the first reconstruction's
+_PASS_MARK = (1 - AGREEMENT) * QUORUM
+
+
+def consistent_trace(scan: Projections, marks: Tensor, threshold_hu: float) -> Tensor:
+    """The shadow of the metal that is certain, and the marks in the shadow of all that the views agree on.
+
+    Metal is certain where the threshold finds it, or where the views agree on a bright voxel. With none of that, and
+    nothing agreed outside the field of view, the marks were bone, and the trace is empty.
+    """
+    first = first_reconstruction(scan)
+    views = voting_views(scan.geometry)
+    voters = scan.geometry.select(views)
+    agreed = _agreed_and_bright(marks[views], voters, first, threshold_hu)
+    certain = bright_trace(scan, first, threshold_hu, scan.geometry, agreed)
+
+    hull, grid = _hull(marks[views], voters, first.grid)
+    if not certain.any() and not (hull & hull.new_tensor(_beside_field(grid, scan.geometry))).any():
+        return certain
+    size = min(HULL_SCALE, *scan.shape[1:])
+    vouched = unbinned(shadow(hull, grid, binned(scan, size).geometry).float(), size, *scan.shape[1:]) > 0
+    return certain | (marks & vouched)
+
+
+def _agreed_and_bright(marks: Tensor, geometry: Geometry, first: Volume, threshold_hu: float) -> Tensor:
+    bright = (first.hu > WIRE_START_SHARE * threshold_hu) | stands_out(first.hu, first.spacing_mm[0])
+    voxels = bright.nonzero()
+    return voxels[Poll(marks.float() - AGREEMENT, geometry, first.grid).mean(voxels) > _PASS_MARK]
+
+
+def _hull(marks: Tensor, geometry: Geometry, fine: Grid) -> tuple[Tensor, Grid]:
+    """The voxels that the views agree on, as far out as enough of them see, and well clear of the source."""
+    voxel_mm = HULL_SCALE * fine.spacing_mm[0]
+    width = min(fine.shape[2], int(np.linalg.norm(geometry.sources, axis=1).min() / voxel_mm))
+    grid = Grid((-(-fine.shape[0] // HULL_SCALE) + 2, width, width), voxel_mm)
+    # The marks grow, so that a thin wire cannot slip between the voxels.
+    ballots = dilate(marks, HULL_SCALE - 1, axes=(1, 2)).float() - AGREEMENT
+    return backproject_values(ballots, geometry, grid) > _PASS_MARK * geometry.views, grid
+
+
+def _beside_field(grid: Grid, geometry: Geometry) -> np.ndarray:
+    _, y, x = grid.axes_mm()
+    return np.hypot(y[:, None], x) > geometry.field_of_view_mm[1] / 2

@@ -1,0 +1,39 @@
+"""Putting a trace's edge where the measured values say that it is."""
+
+from torch import Tensor
+
+from marpipe.inpaint.biharmonic import biharmonic_fill
+from marpipe.segment.morphology import dilate
+from marpipe.segment.survey import unbinned
+from marpipe.simulate.scan import TRACE_THRESHOLD
+
+REACHES_PIXELS = (2, 1)  # how far the edge may move outwards in each pass
+FILL_ERROR = 0.005  # of the smooth fill, a pixel or two from known ones
+NETWORK_WEIGHT, NETWORK_LIMIT = 0.5, 2.0  # the limit lets plain metal outvote a network that is sure and wrong
+_NOISE_VIEWS = 8
+
+
+def trimmed(values: Tensor, coarse: Tensor, guess: Tensor, log_odds: Tensor, size: int) -> Tensor:
+    """The pixels of `values` near the guess where metal adds more than 0.05, which defines the true trace.
+
+    What metal adds is what the scan holds above a smooth fill from round the guess. The noisier that is, the more the
+    network's `log_odds` count. They, `coarse` and `guess` are binned by `size`.
+    """
+    belief = (NETWORK_WEIGHT * log_odds).clamp_(-NETWORK_LIMIT, NETWORK_LIMIT)
+    noise_in_air = _noise_in_air(values)
+    for reach in REACHES_PIXELS:
+        region = dilate(guess, reach, axes=(1, 2))
+        covered = region.all(dim=(1, 2), keepdim=True)
+        tissue = biharmonic_fill(coarse, region & ~covered)
+        limit = tissue + TRACE_THRESHOLD - belief * (FILL_ERROR + noise_in_air * (tissue / 2).exp())
+        limit.masked_fill_(covered, -1)  # such a view has nothing to fill from, so all of it stays
+        guess = region & (coarse > limit)
+    shape = values.shape[1:]
+    return (values > unbinned(limit, size, *shape)) & (unbinned(region.float(), size, *shape) > 0.5)
+
+
+def _noise_in_air(values: Tensor) -> Tensor:
+    """The standard deviation of an unattenuated pixel, from the median step between neighbours."""
+    some = values[:: -(-len(values) // _NOISE_VIEWS)]
+    steps = some.diff(dim=2, append=some[..., -1:]).abs_().mul_((some / -2).exp_())
+    return steps.median() / (0.6745 * 2**0.5)
