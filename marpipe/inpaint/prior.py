@@ -13,9 +13,9 @@ from marpipe.core.data import AIR_HU, Projections, Trace, Volume
 from marpipe.core.grid import Grid
 from marpipe.core.stage import stage
 from marpipe.inpaint import prior_grids
-from marpipe.inpaint.biharmonic import biharmonic_fill
 from marpipe.inpaint.common import fill_trace, known_pixels
 from marpipe.inpaint.prior_solver import Level, Rays, fit_volume
+from marpipe.operators.biharmonic.fill import biharmonic_fill
 from marpipe.operators.projection import line_integrals, project
 
 _OUTLINE = Level(across=32, along=32, steps=16, edge=2.6, rates=(0.3, 0.3))

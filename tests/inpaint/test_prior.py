@@ -63,9 +63,9 @@ def example(geometry, ellipsoids=LIMB):
 )
 def test_other_views_beat_the_biharmonic_fill(geometry, ellipsoids):
     scan, trace = example(geometry, ellipsoids)
-    with_prior, without = (
-        np.abs(fill(scan, trace).numpy() - scan.numpy()).mean() for fill in (mp.inpaint_prior, mp.inpaint_biharmonic)
-    )
+    prior = mp.multiview_prior(scan, trace, steps=24)
+    with_prior = (mp.inpaint_prior(scan, trace, prior).values.cpu() - scan.values).abs().mean()
+    without = (mp.inpaint_biharmonic(scan, trace).values.cpu() - scan.values).abs().mean()
     assert with_prior < 0.75 * without
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 COARSE_GAIN = 4.5  # a spline twice as wide bends with about a quarter of the energy
-TOLERANCE = 1e-17  # of r . z, against its first value; leaves errors of about a millionth of the values
+TOLERANCE = 1e-19  # of r . z, against its first value; leaves errors of a few millionths of the values at most
 MAX_ITERATIONS = 10_000
 
 

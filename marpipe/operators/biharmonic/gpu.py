@@ -9,12 +9,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from marpipe.inpaint import biharmonic_pyramid
-from marpipe.inpaint.biharmonic_pyramid import Pyramid
+from marpipe.operators.biharmonic.pyramid import COARSE_GAIN, MAX_ITERATIONS, TOLERANCE, Pyramid
 
-_COARSE_GAIN = tl.constexpr(biharmonic_pyramid.COARSE_GAIN)
-_TOLERANCE = tl.constexpr(biharmonic_pyramid.TOLERANCE)
-_MAX_ITERATIONS = tl.constexpr(biharmonic_pyramid.MAX_ITERATIONS)
+_COARSE_GAIN = tl.constexpr(COARSE_GAIN)
+_TOLERANCE = tl.constexpr(TOLERANCE)
+_MAX_ITERATIONS = tl.constexpr(MAX_ITERATIONS)
 _BLOCK = tl.constexpr(1024)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from marpipe.inpaint.biharmonic_pyramid import COARSE_GAIN, MAX_ITERATIONS, TOLERANCE, Pyramid
+from marpipe.operators.biharmonic.pyramid import COARSE_GAIN, MAX_ITERATIONS, TOLERANCE, Pyramid
 
 # The 13 points of L L: row offset, column offset, weight.
 _STENCIL = np.array(

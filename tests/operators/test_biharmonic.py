@@ -5,9 +5,9 @@ from skimage.restoration import inpaint_biharmonic as reference
 
 import marpipe as mp
 from marpipe.core.device import compute_device
-from marpipe.inpaint import biharmonic, biharmonic_cpu
-from marpipe.inpaint.biharmonic import biharmonic_fill
-from marpipe.inpaint.biharmonic_pyramid import Pyramid
+from marpipe.operators.biharmonic import cpu
+from marpipe.operators.biharmonic.fill import biharmonic_fill
+from marpipe.operators.biharmonic.pyramid import Pyramid
 
 DEVICE = compute_device()
 
@@ -50,7 +50,7 @@ def test_a_cubic_is_restored_across_a_hole_240_pixels_wide():
 def test_iterations_hardly_grow_with_the_width_of_the_hole():
     def iterations(size):
         mask = torch.tensor(holes(size, size)[:1])
-        return biharmonic_cpu.solve((~mask).double()[None], Pyramid(mask))
+        return cpu.solve((~mask).double()[None], Pyramid(mask))
 
     assert iterations(256) < 2 * iterations(32)
 
@@ -59,36 +59,36 @@ def test_channels_and_batches_of_views_are_independent(monkeypatch):
     mask = holes(20, 24)
     values = np.random.default_rng(3).random((2, *mask.shape)) * np.reshape([1, -100], (2, 1, 1, 1))
     alone = [fill(channel, mask) for channel in values]
-    monkeypatch.setattr(biharmonic, "_PIXELS_AT_ONCE", 4000)
+    monkeypatch.setattr("marpipe.operators.biharmonic.fill._PIXELS_AT_ONCE", 4000)
     np.testing.assert_allclose(fill(values, mask), alone, atol=1e-5)
 
 
 def test_a_solve_that_runs_out_of_iterations_is_reported(monkeypatch):
-    monkeypatch.setattr(biharmonic, "MAX_ITERATIONS", 3)
+    monkeypatch.setattr("marpipe.operators.biharmonic.fill.MAX_ITERATIONS", 3)
     with pytest.raises(mp.MarpipeError, match="did not converge in 3 iterations"):
         fill(np.ones((6, 20, 24)), holes(20, 24))
 
 
 def test_the_gpu_kernel_solves_small_holes():
     """Triton's interpreter takes most of a second an iteration, and three unknowns need three."""
-    gpu = pytest.importorskip("marpipe.inpaint.biharmonic_gpu")
+    gpu = pytest.importorskip("marpipe.operators.biharmonic.gpu")
     mask = torch.zeros(2, 4, 3, dtype=torch.bool)
     mask[1, 0, :2] = mask[1, 3, 2] = True
     values = torch.rand(2, *mask.shape, dtype=torch.float64, generator=torch.Generator().manual_seed(0)) * ~mask
     on_gpu = values.to(DEVICE, copy=True)
-    assert gpu.solve(on_gpu, Pyramid(mask.to(DEVICE))) == biharmonic_cpu.solve(values, Pyramid(mask))
+    assert gpu.solve(on_gpu, Pyramid(mask.to(DEVICE))) == cpu.solve(values, Pyramid(mask))
     torch.testing.assert_close(on_gpu.cpu(), values)
 
 
 def test_the_gpu_kernel_takes_the_cpus_steps_through_every_level(monkeypatch):
-    gpu = pytest.importorskip("marpipe.inpaint.biharmonic_gpu")
+    gpu = pytest.importorskip("marpipe.operators.biharmonic.gpu")
     mask = torch.ones(1, 37, 42, dtype=torch.bool)
     mask[0, :12, :3] = False
     values = torch.rand(1, *mask.shape, dtype=torch.float64, generator=torch.Generator().manual_seed(0)) * ~mask
     if DEVICE.type == "cpu":  # the interpreter is too slow to go all the way
         monkeypatch.setattr(gpu, "_MAX_ITERATIONS", 2)
-        monkeypatch.setattr(biharmonic_cpu, "MAX_ITERATIONS", 2)
+        monkeypatch.setattr(cpu, "MAX_ITERATIONS", 2)
     on_gpu = values.to(DEVICE, copy=True)
     gpu.solve(on_gpu, Pyramid(mask.to(DEVICE)))
-    biharmonic_cpu.solve(values, Pyramid(mask))
+    cpu.solve(values, Pyramid(mask))
     torch.testing.assert_close(on_gpu.cpu(), values, rtol=0, atol=1e-5)

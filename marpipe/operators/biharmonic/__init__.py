@@ -1,0 +1,1 @@
+"""Biharmonic interpolation of masked images, on the CPU and the GPU."""
