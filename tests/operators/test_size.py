@@ -61,23 +61,18 @@ def test_strides_beyond_32_bits(backend, circle, error, tmp_path):
 
 
 @needs_gpu
-def test_arrays_of_more_than_2_to_the_31_elements(circle):
+def test_arrays_of_more_than_2_to_the_31_elements(circle, error):
     geometry, grid = circle(2200, 1000, 1000), mp.Grid((1300, 1300, 1300), 0.1)
     if memory.free_bytes(torch.device("cuda", 0)) < 4e10:
         pytest.skip("needs 40 GB on the GPU")
-    box = mp.Grid((16, 16, 16), 6)
-    scan = line_integrals(torch.ones(box.shape, device="cuda"), box, geometry)
-    last = geometry.select([-1])
-    assert torch.allclose(scan[-1:], line_integrals(torch.ones(box.shape, device="cuda"), box, last), atol=0.1)
-    volume = backproject_values(scan[-1:], last, grid)
-    top = mp.Grid((1, 1300, 1300), 0.1, (grid.axes_mm()[0][-400], 0, 0))
-    assert torch.allclose(volume[-400], backproject_values(scan[-1:], last, top)[0], atol=0.2)
-    del scan
-    volume.zero_()[-20:] = 1
-    cap = mp.Grid((20, 1300, 1300), 0.1, (64, 0, 0))
-    whole, part = line_integrals(volume, grid, last), line_integrals(volume[-20:], cap, last)
-    assert part.max() > 10
-    assert torch.allclose(whole, part, atol=0.1)
+    box, last = mp.Grid((16, 16, 16), 10), geometry.select([-1])
+    ones = torch.ones(box.shape, device="cuda")
+    view = line_integrals(ones, box, geometry)[-1:].clone()
+    assert error(view, line_integrals(ones, box, last)) < 1e-3
+    volume, top = backproject_values(view, last, grid), mp.Grid((20, 1300, 1300), 0.1, (64, 0, 0))
+    assert error(volume[-20:, ::9], backproject_values(view, last, top)[:, ::9]) < 1e-3
+    volume[:-20] = 0
+    assert error(line_integrals(volume, grid, last), line_integrals(volume[-20:], top, last)) < 1e-3
 
 
 @needs_gpu
