@@ -1,22 +1,26 @@
 """The paper's learned baseline."""
 
 from pathlib import Path
+from typing import Annotated
 
 from pydantic import PositiveInt
 from torch import Tensor
 
 from marpipe.core.data import Projections, Trace
+from marpipe.core.files import IfNone
 from marpipe.core.progress import track
 from marpipe.core.stage import stage
 from marpipe.inpaint.common import fill_trace
 from marpipe.learning.batches import view_batches
 from marpipe.learning.mpn import MaskPyramidNetwork
-from marpipe.learning.weights import trained
+from marpipe.learning.weights import trained, weight_file
+
+Weights = Annotated[Path | None, IfNone(weight_file(MaskPyramidNetwork))]
 
 
 @stage
 def inpaint_mpn(
-    scan: Projections, trace: Trace, *, weights: Path | None = None, batch: PositiveInt | None = None
+    scan: Projections, trace: Trace, *, weights: Weights = None, batch: PositiveInt | None = None
 ) -> Projections:
     """Fill each view with one call of a mask pyramid network (Liao et al. 2019).
 

@@ -2,15 +2,16 @@
 
 import math
 from pathlib import Path
+from typing import Annotated
 
 import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
 from marpipe.core.data import Projections, Trace
+from marpipe.core.files import IfNone
 from marpipe.core.progress import track
 from marpipe.core.stage import Seed, stage
-from marpipe.inpaint.biharmonic import biharmonic_fill
 from marpipe.inpaint.common import known_pixels
 from marpipe.inpaint.linear import linear_fill
 from marpipe.inpaint.prior import multiview_prior, reproject
@@ -18,7 +19,10 @@ from marpipe.inpaint.self_check import Candidate, place_probes, probe_errors
 from marpipe.learning.batches import view_batches
 from marpipe.learning.conditional import Condition, ConditionalScore
 from marpipe.learning.samplers import noise_stream
-from marpipe.learning.weights import trained
+from marpipe.learning.weights import trained, weight_file
+from marpipe.operators.biharmonic.fill import biharmonic_fill
+
+Weights = Annotated[Path | None, IfNone(weight_file(ConditionalScore))]
 
 FEWEST_PRIOR_VIEWS = 20
 
@@ -27,7 +31,7 @@ _WITH_PRIOR, _WITHOUT_PRIOR = "the network with the prior", "the network without
 
 @stage
 def inpaint_score(
-    scan: Projections, trace: Trace, *, prior: bool = True, self_check: bool = True, weights: Path | None = None
+    scan: Projections, trace: Trace, *, prior: bool = True, self_check: bool = True, weights: Weights = None
 ) -> Projections:
     """Fill the trace with the centre of the conditional score model's posterior, in one network call a view.
 
@@ -70,7 +74,7 @@ def inpaint_score_samples(
     seed: Seed = 0,
     steps: PositiveInt = 12,
     prior: bool = True,
-    weights: Path | None = None,
+    weights: Weights = None,
 ) -> list[Projections]:
     """Draw fills from the conditional score model's posterior. Where they differ, the anatomy is a guess.
 

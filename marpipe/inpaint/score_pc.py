@@ -12,13 +12,16 @@ from torch import Tensor
 
 from marpipe.core.data import Projections, Trace
 from marpipe.core.device import synchronize
+from marpipe.core.files import IfNone
 from marpipe.core.progress import announce, track
 from marpipe.core.stage import Seed, stage
 from marpipe.inpaint.common import fill_trace
 from marpipe.learning.batches import view_batches
 from marpipe.learning.samplers import noise_stream, predictor_corrector
 from marpipe.learning.unconditional import UnconditionalScore, noise_level
-from marpipe.learning.weights import trained
+from marpipe.learning.weights import trained, weight_file
+
+Weights = Annotated[Path | None, IfNone(weight_file(UnconditionalScore))]
 
 _WORTH_ANNOUNCING_SECONDS = 10
 
@@ -31,7 +34,7 @@ def inpaint_score_pc(
     steps: Annotated[int, Field(ge=2)] = 1000,
     snr: Annotated[float, Field(ge=0, lt=1)] = 0.4,
     seed: Seed = 0,
-    weights: Path | None = None,
+    weights: Weights = None,
     batch: PositiveInt | None = None,
 ) -> Projections:
     """Draw each view's trace with the predictor-corrector sampler of Mei, Fan and Maier 2022.

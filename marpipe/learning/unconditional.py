@@ -3,14 +3,12 @@
 import torch
 from torch import Tensor
 
-from marpipe.learning.bands import split_bands
+from marpipe.learning.bands import amplified_bands
 from marpipe.learning.model import Batch, Model
 from marpipe.learning.unet import NetworkSize, UNet
+from marpipe.learning.wiener import wiener_filter
 
 SIGMA_MIN, SIGMA_MAX = 0.01, 128.0
-
-# For each band: the typical size of a projection in it, and the size of unit white noise.
-_BAND_SIZES = ((0.005, 0.9), (0.01, 0.22), (0.08, 0.16), (1.5, 0.045))
 
 
 def noise_level(time: Tensor) -> Tensor:
@@ -25,16 +23,14 @@ class UnconditionalScore(Model):
 
     def __init__(self, size: NetworkSize) -> None:
         super().__init__(size)
-        self.unet = UNet(size, inputs=4, outputs=1, timed=True)
+        self.unet = UNet(size, inputs=6, outputs=1, timed=True)
 
     def denoise(self, noisy: Tensor, sigma: Tensor) -> Tensor:
         sigma = sigma.reshape(-1, 1, 1)
-        channels, filtered = [], torch.zeros_like(noisy)
-        for band, (signal, noise) in zip(split_bands(noisy), _BAND_SIZES, strict=True):
-            variance = signal**2 + (noise * sigma) ** 2
-            channels.append(band * variance.rsqrt())
-            filtered = filtered.addcmul(band, signal**2 / variance)
-        return filtered.addcmul(self.unet(channels, sigma.log() / 8)[0], _typical_error(sigma))
+        filtered, sharper = wiener_filter(noisy, torch.stack([sigma, sigma / 5]))
+        scale = _typical_error(sigma)
+        channels = [(noisy - filtered) / sigma, ((sharper - filtered) / scale).asinh(), *amplified_bands(filtered)]
+        return filtered.addcmul(self.unet(channels, sigma.log() / 8)[0], scale)
 
     def score(self, noisy: Tensor, sigma: Tensor) -> Tensor:
         return (self.denoise(noisy, sigma) - noisy) / sigma**2

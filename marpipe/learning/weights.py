@@ -92,7 +92,7 @@ def read_weights(model_type: type[M], path: Path) -> tuple[M, Card]:
     return model, card
 
 
-def weight_file(model_type: type[Model], path: Path | None) -> Path:
+def weight_file(model_type: type[Model], path: Path | None = None) -> Path:
     return path or SHIPPED / f"{model_type.kind}.safetensors"
 
 

@@ -28,7 +28,7 @@ class Pool:
     ) -> None:
         self.count, self.crop = settings.count, settings.crop_pixels
         self.images: Batch = {}
-        draw = partial(draw_scene, entries, settings.phantom_share, settings.voxel_mm, rng=rng)
+        draw = partial(draw_scene, entries, settings, rng=rng)
         filled = barren = 0
         for wanted in track(range(self.count), "Making examples"):
             while filled <= wanted:

@@ -23,6 +23,8 @@ class ExampleSettings(BaseModel):
     side_pixels: Annotated[int, Field(ge=32)] = 256
     crop_pixels: Annotated[int, Field(ge=16)] | None = None
     voxel_mm: PositiveFloat = 0.6
+    finest_pixel_mm: PositiveFloat = 0.29
+    most_views: PositiveInt = 360
     phantom_share: Annotated[float, Field(ge=0, le=1)] = 0.15
     repeats: dict[str, PositiveInt] = {}
 

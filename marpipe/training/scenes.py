@@ -15,6 +15,7 @@ from marpipe.operators.projection import project
 from marpipe.simulate.phantom import knee_phantom
 from marpipe.simulate.pose import covering_grid, resample
 from marpipe.training.pack import Entry
+from marpipe.training.recipe import ExampleSettings
 
 PAPER_PIXEL_MM = 1.16
 _DETECTOR_MM = 297.0
@@ -34,17 +35,16 @@ class Scene:
         return self.measured or project(self.limb, self.geometry)
 
 
-def draw_scene(
-    entries: Sequence[Entry], phantom_share: float, voxel_mm: float, views: int, rng: np.random.Generator
-) -> Scene:
+def draw_scene(entries: Sequence[Entry], settings: ExampleSettings, views: int, rng: np.random.Generator) -> Scene:
     """A pack's entry or a new phantom, posed at random in a scanner with this many views."""
-    if entries and rng.random() >= phantom_share:
+    voxel_mm = settings.voxel_mm
+    if entries and rng.random() >= settings.phantom_share:
         entry = entries[int(rng.integers(len(entries)))]
     else:
         entry = Entry("phantom", knee_phantom(seed=draw_seed(rng), spacing_mm=voxel_mm * rng.uniform(1, 1.6)), 0)
     if isinstance(entry.data, Projections):
         return Scene(knee_phantom(seed=draw_seed(rng), spacing_mm=2 * voxel_mm), entry.data.geometry, entry.data)
-    geometry = _draw_geometry(views, rng)
+    geometry = _draw_geometry(min(views, settings.most_views), settings.finest_pixel_mm, rng)
     return Scene(_draw_pose(entry.data, entry.joint_mm, geometry, voxel_mm, rng), geometry)
 
 
@@ -57,9 +57,9 @@ def log_uniform(low: float, high: float, rng: np.random.Generator) -> float:
     return math.exp(rng.uniform(math.log(low), math.log(high)))
 
 
-def _draw_geometry(views: int, rng: np.random.Generator) -> Geometry:
+def _draw_geometry(views: int, finest_pixel_mm: float, rng: np.random.Generator) -> Geometry:
     low, high = ((0.95, 1.05), (1.05, 2.15), (0.25, 0.95))[rng.choice(3, p=(0.64, 0.2, 0.16))]
-    pixel_mm = PAPER_PIXEL_MM * log_uniform(low, high, rng)
+    pixel_mm = max(PAPER_PIXEL_MM * log_uniform(low, high, rng), finest_pixel_mm)
     side = min(round(_DETECTOR_MM / pixel_mm / 32) * 32, _MOST_PIXELS)
     unusual = rng.random(4) < (0.25, 0.2, 0.12, 0.15)
     distance_mm = rng.uniform(420, 850) if unusual[0] else 622

@@ -1,10 +1,13 @@
+import numpy as np
 import pytest
 import torch
+from scipy import ndimage
 
 from marpipe.learning.bands import split_bands
 from marpipe.learning.mpn import MaskPyramidNetwork
 from marpipe.learning.muon import orthogonalize
 from marpipe.learning.unet import NetworkSize, UNet
+from marpipe.learning.wiener import CURVATURE_VARIANCE, wiener_filter
 
 SMALL = NetworkSize(widths=(8, 8), blocks=(1, 1))
 
@@ -52,3 +55,10 @@ def test_orthogonalize_approaches_the_polar_factor():
     matrices = torch.randn(3, 16, 72) * torch.logspace(0, -1.5, 16)[:, None]
     left, _, right = torch.linalg.svd(matrices, full_matrices=False)
     assert torch.linalg.matrix_norm(orthogonalize(matrices) - left @ right, 2).max() < 0.35
+
+
+def test_the_wiener_filter_solves_its_equation():
+    noisy = np.random.default_rng(0).random((9, 14))
+    filtered = wiener_filter(torch.tensor(noisy).float(), torch.tensor(0.02)).double().numpy()
+    restored = filtered + 0.02**2 / CURVATURE_VARIANCE * ndimage.laplace(ndimage.laplace(filtered))
+    np.testing.assert_allclose(restored, noisy, atol=1e-4)
