@@ -23,15 +23,16 @@ def scikit_image(scan: mp.Projections, trace: mp.Trace, dtype: type = np.float32
     return scan.with_values(np.stack([restoration.inpaint_biharmonic(image, mask) for image, mask in views]))
 
 
-def timed(fill: Callable[[], mp.Projections], device: torch.device) -> tuple[np.ndarray, float]:
-    """The result of a first call, and the median seconds of as many more as fit in two seconds."""
-    result, times = fill().numpy(), []
-    while sum(times) < 2:
-        start = time.perf_counter()
-        fill()
+def timed(fill: Callable[[], mp.Projections], device: torch.device) -> tuple[np.ndarray, float, float]:
+    """The result, and the median wall and processor seconds of as many calls as fit in three seconds."""
+    wall, processor = [], []
+    while sum(wall) < 3:
+        start, processor_start = time.perf_counter(), time.process_time()
+        result = fill()
         synchronize(device)
-        times.append(time.perf_counter() - start)
-    return result, statistics.median(times)
+        wall.append(time.perf_counter() - start)
+        processor.append(time.process_time() - processor_start)
+    return result.numpy(), statistics.median(wall), statistics.median(processor)
 
 
 def main(
@@ -46,12 +47,15 @@ def main(
         scored = mp.restrict_trace(trace, mp.real_rays(knee, scanner)).numpy()
         name = torch.cuda.get_device_name(chosen) if chosen.type == "cuda" else "CPU"
         print(f"{name} with {torch.get_num_threads()} CPU threads; {trace}")
-        print(f"{'fill':20}{'ms':>10}{'MAE':>10}{'/ linear':>10}")
+        print(f"{'fill':20}{'ms':>10}{'CPU ms':>10}{'MAE':>10}{'/ linear':>10}")
+        # Compile the kernels; a GPU also plans its FFTs for each size.
+        mp.inpaint_prior(scan, trace, mp.multiview_prior(scan, trace, steps=1))
         errors = []
         for fill in (mp.inpaint_linear, scikit_image, mp.inpaint_biharmonic, mp.inpaint_prior):
-            filled, seconds = timed(partial(fill, scan, trace), chosen)
+            filled, wall, processor = timed(partial(fill, scan, trace), chosen)
             errors.append(np.abs(filled - clean.numpy())[scored].mean())
-            print(f"{fill.__name__:20}{1000 * seconds:10.1f}{errors[-1]:10.5f}{errors[-1] / errors[0]:10.3f}")
+            times = f"{1000 * wall:10.1f}{1000 * processor:10.0f}"
+            print(f"{fill.__name__:20}{times}{errors[-1]:10.5f}{errors[-1] / errors[0]:10.3f}")
         difference = mp.inpaint_biharmonic(scan, trace).numpy() - scikit_image(scan, trace, np.float64).numpy()
         print(f"Largest difference from scikit-image in double precision: {np.abs(difference).max():.1e}")
 

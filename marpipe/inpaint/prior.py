@@ -40,7 +40,7 @@ def multiview_prior(
     """Reconstruct the object without its metal, from the rays outside the trace.
 
     The volume is for projecting, not for viewing: it is smooth, and it reaches beyond the field of view to hold all
-    that the rays cross. The learned fills were trained on priors made with the defaults.
+    that the rays cross.
 
     voxels: how many span the field of view. They are never smaller than 0.8 of a pixel at the isocentre.
     steps: updates at the finest level, each from about 15 views.
