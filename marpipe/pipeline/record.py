@@ -13,8 +13,7 @@ from marpipe.core.files import atomic_path, user_path
 from marpipe.core.progress import announce
 from marpipe.core.stage import check_argument
 from marpipe.pipeline.arguments import is_deferred
-from marpipe.pipeline.cache.code import PACKAGE
-from marpipe.pipeline.cache.inputs import hash_file
+from marpipe.pipeline.cache.code import weight_hashes
 from marpipe.pipeline.cache.keys import Origins
 from marpipe.pipeline.catalog import find_stage
 from marpipe.pipeline.graph import RUN, Branch, Plan, Step, as_json, from_json
@@ -35,7 +34,7 @@ def new_record(plan: Plan, origins: Origins, device: str) -> dict[str, Any]:
         "device": device,
         "machines": [],
         "code": origins.code,
-        "weights": {file.name: hash_file(file) for file in sorted(PACKAGE.rglob("*.safetensors"))},
+        "weights": weight_hashes(),
         "inputs": {str(file): digest for file, digest in origins.hashes.items()},
         "parameters": as_json(plan.parameters),
         "seeds": {key: found for key, found in seeds.items() if found},

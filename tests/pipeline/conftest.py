@@ -1,5 +1,9 @@
 """Toy stages, so that the runner is tested apart from the physics."""
 
+import os
+import shutil
+import subprocess
+import sys
 import textwrap
 import weakref
 from dataclasses import dataclass
@@ -10,9 +14,11 @@ import pytest
 from pydantic import PositiveInt
 
 import marpipe as mp
+from marpipe.cli.app import main
 from marpipe.core.files import atomic_path
 from marpipe.core.results import Outcome, RunInfo
 from marpipe.core.stage import STAGES
+from marpipe.pipeline.plugins import unload_plugins
 
 
 class Block:
@@ -93,3 +99,67 @@ def write(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def marpipe(monkeypatch, capsys):
+    """Runs a command line, and returns its status, output and errors."""
+
+    def call(line):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["marpipe", *line.split()])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, *capsys.readouterr()
+
+    return call
+
+
+@pytest.fixture
+def process():
+    """Runs a command line in a process of its own."""
+
+    def call(line, **environment):
+        command = [sys.executable, "-m", "marpipe", *line.split()]
+        return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=300)
+
+    return call
+
+
+STUDY = """
+parameters: {seed: 0, gain: 2, size: 8, source: null}
+steps:
+  sample: {stage: draw, seed: $seed, size: $size, source: $source}
+  values: {stage: amplify, sample: $sample}
+  mean: {stage: average, values: $values}
+  saved: {stage: dump, values: $values, path: $out/values.npy}
+variants: {plain: {}, loud: {values: {gain: $gain}}}
+summary: {means: {stage: collect, rows: $mean, run: $run}}
+"""
+
+
+class Study:
+    """A pipeline of the stages in toys.py, both in the working folder."""
+
+    def __init__(self):
+        shutil.copy(Path(__file__).with_name("toys.py"), "toys.py")
+        Path("toy.yaml").write_text(STUDY)
+
+    def run(self, out="out", pipeline="toy.yaml", **options):
+        return mp.run(pipeline, out, plugins=["toys.py"], device="cpu", **{"overwrite": True} | options)
+
+    def means(self, out="out", **options):
+        return self.run(out, **options).summary["means"]
+
+    def calls(self):
+        """Those since it was last asked."""
+        log = Path("calls.log")
+        lines = log.read_text().splitlines() if log.exists() else []
+        log.unlink(missing_ok=True)
+        return lines
+
+
+@pytest.fixture
+def study():
+    yield Study()
+    unload_plugins()

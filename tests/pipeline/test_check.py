@@ -83,6 +83,8 @@ BASE = "parameters: {n: 1}\nsteps: {a: {stage: shift, x: 0, steps: $n}, p: {stag
         ("summary: {a: {stage: number}}", "defined twice"),
         ("summary: {out: {stage: number}}", "taken by the built-in"),
         ("extends: study.yaml", "would extend itself"),
+        ("format: 2", "Upgrade marpipe"),
+        ("plugins: [mine.py]", "use --plugin"),
         ("extends: nothing", "neither a file nor a pipeline"),
     ],
 )

@@ -5,8 +5,6 @@ from pathlib import Path
 import pytest
 import torch
 
-from marpipe.cli.app import main
-
 STUDY = """
 parameters: {value: 1}
 steps:
@@ -16,17 +14,9 @@ variants: {a: {}, b: {}, c: {}}
 """
 
 
-@pytest.fixture
-def marpipe(monkeypatch, capsys, write):
+@pytest.fixture(autouse=True)
+def _study_file(write):
     write(STUDY)
-
-    def call(line):
-        monkeypatch.setattr(sys, "argv", ["marpipe", *line.split()])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code, *capsys.readouterr()
-
-    return call
 
 
 def test_run_takes_parameters_variants_and_a_folder(marpipe):
@@ -59,6 +49,12 @@ def test_stages_lists_and_describes(marpipe):
         ("run study.yaml --device tpu", "Unknown device"),
         (f"run study.yaml --device cuda:{torch.cuda.device_count()}", "GPU"),
         ("run study.yaml --out .", "not empty"),
+        ("run study.yaml --workers 0", "at least 1"),
+        ("run study.yaml --workers 2 --scheduler there", "one of the two"),
+        ("run study.yaml --plugin study.yaml", "no Python file"),
+        ("run study.yaml --cases gone.csv", "Cannot read the cases"),
+        ("data fetch knee_sts47", "Did you mean 'knee_sts047'"),
+        ("init study.yaml", "exists"),
         ("check study.yaml --set value=x", "valid number"),
         ("stages read_geomtry", "Did you mean 'read_geometry'"),
     ],

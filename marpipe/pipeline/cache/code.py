@@ -12,7 +12,7 @@ from typing import Any
 import marpipe
 from marpipe.core.files import shipped_folder
 from marpipe.core.stage import DEFINED_NS
-from marpipe.pipeline.cache.inputs import files_below
+from marpipe.pipeline.cache.inputs import files_below, hash_file
 
 PACKAGE = Path(marpipe.__file__).parent
 
@@ -27,6 +27,11 @@ def marpipe_hash() -> str:
     folders = PACKAGE, shipped_folder("geometry")
     hashes = [_hash_of(files_below(folder), folder, loaded_ns) for folder in folders]
     return hashlib.sha256("".join(hashes).encode()).hexdigest()
+
+
+def weight_hashes() -> dict[str, str]:
+    """Of each shipped weight file."""
+    return {file.name: hash_file(file) for file in sorted(PACKAGE.rglob("*.safetensors"))}
 
 
 def stage_hash(function: Callable[..., Any]) -> str | None:
@@ -71,7 +76,7 @@ def _imported(file: Path) -> set[str]:
 def _hash_of(files: Iterable[Path], root: Path, loaded_ns: int) -> str:
     digest = hashlib.sha256()
     for file in sorted(files):
-        digest.update(file.relative_to(root).as_posix().encode() + hashlib.sha256(file.read_bytes()).digest())
+        digest.update(f"{file.relative_to(root).as_posix()} {hash_file(file)}".encode())
         # This process runs what the file held before, so its results must not pass for the file's.
         if file.suffix == ".py" and loaded_ns < file.stat().st_mtime_ns <= time.time_ns():
             digest.update(str(loaded_ns).encode())

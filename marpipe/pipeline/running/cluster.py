@@ -105,7 +105,7 @@ def _local_cluster(workers: int, device: str) -> distributed.SpecCluster:
     common = {"host": _LOOPBACK, "protocol": "tls", "security": security, "dashboard_address": f"{_LOOPBACK}:0"}
     threads = dict.fromkeys(_THREAD_VARIABLES, str(max(1, CPU_COUNT // workers)))
     specs = {}
-    for index, gpu in enumerate(_gpus(workers, device)):
+    for index, gpu in enumerate(worker_gpus(workers, device)):
         # Workers print lines, since their progress bars would garble each other.
         environment = threads | {"CUDA_VISIBLE_DEVICES": gpu, "TTY_COMPATIBLE": "0"}
         options = {"nthreads": 1, "memory_limit": 0, "env": environment, "silence_logs": logging.ERROR}
@@ -114,7 +114,8 @@ def _local_cluster(workers: int, device: str) -> distributed.SpecCluster:
     return distributed.SpecCluster(specs, scheduler, security=security, silence_logs=logging.ERROR)
 
 
-def _gpus(workers: int, device: str) -> list[str]:
+def worker_gpus(workers: int, device: str) -> list[str]:
+    """Each local worker's CUDA_VISIBLE_DEVICES."""
     with use_device(device) as chosen:
         if chosen.type == "cpu":
             return [""] * workers

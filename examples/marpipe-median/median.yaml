@@ -1,0 +1,3 @@
+extends: demo
+variants:
+  median: {filled: {stage: inpaint_median}}
