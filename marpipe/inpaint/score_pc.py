@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
@@ -16,13 +15,16 @@ from marpipe.core.files import IfNone
 from marpipe.core.progress import announce, track
 from marpipe.core.stage import Seed, stage
 from marpipe.inpaint.common import fill_trace
+from marpipe.inpaint.linear import linear_fill
 from marpipe.learning.batches import view_batches
-from marpipe.learning.samplers import noise_stream, predictor_corrector
-from marpipe.learning.unconditional import UnconditionalScore, noise_level
+from marpipe.learning.samplers import falling_levels, noise_stream, predictor_corrector
+from marpipe.learning.unconditional import SIGMA_MAX, SIGMA_MIN, UnconditionalScore
 from marpipe.learning.weights import trained, weight_file
 
 Weights = Annotated[Path | None, IfNone(weight_file(UnconditionalScore))]
 
+_FEWEST_FULL_STEPS = 50
+_SHORT_SIGMA_MAX = 2.0
 _WORTH_ANNOUNCING_SECONDS = 10
 
 
@@ -39,28 +41,36 @@ def inpaint_score_pc(
 ) -> Projections:
     """Draw each view's trace with the predictor-corrector sampler of Mei, Fan and Maier 2022.
 
-    steps: the noise levels from 128 down to 0.01. Each costs two network calls a view.
+    steps: the noise levels from 128 down to 0.01. Each costs two network calls a view. Fewer than 50 cannot bring pure
+        noise into line with the known pixels, so they start from the linear fill at a level of at most 2.
     snr: the corrector's signal-to-noise ratio; 0 leaves the corrector out.
     seed: the same seed gives the same result on the same kind of device, to rounding, whatever the batch.
     weights: a file from `marpipe train`; by default the shipped one, which never saw a mask.
     batch: the views sampled together, which changes only time and memory.
     """
 
+    shortened = steps < _FEWEST_FULL_STEPS
+    highest = min(_SHORT_SIGMA_MAX, SIGMA_MIN * 2 ** (steps - 1)) if shortened else SIGMA_MAX
+
     def fill(values: Tensor, mask: Tensor) -> Tensor:
         model = trained(UnconditionalScore, weights, values.device)
-        sigmas = noise_level(torch.linspace(1, 0, steps, device=values.device))
+        sigmas = falling_levels(highest, SIGMA_MIN, steps, values.device)
         batches = view_batches(mask, batch)
         calls = steps * (2 if snr else 1) * sum(map(len, batches)) / len(batches[0])
         _announce_duration(model, values[batches[0]], sigmas[0], calls)
         advance = partial(next, track(range(steps * len(batches)), "Sampling"))
-        filled = values.clone()
+        filled = linear_fill(values, mask)
         for views in batches:
-            known = values[views]
+            known = filled[views]
             noise = noise_stream(known, [(seed, view) for view in views.tolist()], at_once=16 if known.is_cuda else 1)
             filled[views] = predictor_corrector(model.score, known, mask[views], sigmas, snr, noise, advance)
         return filled
 
-    return fill_trace(scan, trace, fill)
+    filled = fill_trace(scan, trace, fill)
+    if filled is scan or not shortened:
+        return filled
+    note = f"With only {steps} steps, the sampler started from the linear fill at noise level {highest:g}, not at 128."
+    return filled.with_values(filled.values, note)
 
 
 def _announce_duration(model: UnconditionalScore, views: Tensor, sigma: Tensor, calls: float) -> None:

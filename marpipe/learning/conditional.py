@@ -9,7 +9,7 @@ from torch import Tensor
 
 from marpipe.learning.bands import amplified_bands, split_bands
 from marpipe.learning.model import Batch, Model, masked_mean
-from marpipe.learning.samplers import probability_flow
+from marpipe.learning.samplers import falling_levels, probability_flow
 from marpipe.learning.unet import NetworkSize, UNet
 
 SIGMA_MIN, SIGMA_MAX = 0.03, 80.0
@@ -76,7 +76,7 @@ class ConditionalScore(Model):
 
     def sample(self, channels: list[Tensor], estimate: Estimate, noise: Tensor, steps: int) -> Tensor:
         """A correction to the guided fill, drawn from the posterior."""
-        sigmas = torch.linspace(math.log(SIGMA_MAX), math.log(SIGMA_MIN), steps, device=noise.device).exp()
+        sigmas = falling_levels(SIGMA_MAX, SIGMA_MIN, steps, noise.device)
         remainder = probability_flow(partial(self.denoise, channels=channels, estimate=estimate), noise, sigmas)
         return estimate.correction + estimate.deviation * remainder
 

@@ -10,6 +10,11 @@ from torch import Tensor
 Network = Callable[[Tensor, Tensor], Tensor]
 
 
+def falling_levels(highest: float, lowest: float, count: int, device: torch.device | None = None) -> Tensor:
+    """Noise levels in a constant ratio, as the variance-exploding SDE has them at even times."""
+    return torch.tensor(np.geomspace(highest, lowest, count), dtype=torch.float32, device=device)
+
+
 def noise_stream(like: Tensor, seeds: Iterable[tuple[int, ...]], *, at_once: int = 1) -> Iterator[Tensor]:
     """Endless standard normal images, with one seed for each view. Drawing many `at_once` saves GPU launches."""
     generators = [
@@ -39,9 +44,10 @@ def predictor_corrector(
         Langevin corrector    x += e s + sqrt(2 e) z,               e = 2 (snr |z| / |s|)^2
         ancestral predictor   x += d s + sqrt(d) (next / sigma) z,  d = sigma^2 - next^2
 
+    Inside the mask, `known` holds the starting guess.
     An `snr` of 0 leaves the corrector out. The last level is followed by 0, so the result is a mean without noise.
     """
-    x = known * ~mask + sigmas[0] * next(noise)
+    x = known + sigmas[0] * next(noise)
     for sigma, following in pairwise(torch.cat([sigmas, sigmas.new_zeros(1)])):
         if snr:
             s, z = score(x, sigma), next(noise)

@@ -11,11 +11,6 @@ from marpipe.learning.wiener import wiener_filter
 SIGMA_MIN, SIGMA_MAX = 0.01, 128.0
 
 
-def noise_level(time: Tensor) -> Tensor:
-    """sigma(t) = sigma(0) (sigma(1) / sigma(0))^t, for t from 0 to 1."""
-    return SIGMA_MIN * (SIGMA_MAX / SIGMA_MIN) ** time
-
-
 class UnconditionalScore(Model):
     """D(x, sigma) is a Wiener filter of x plus the network's correction; the score is (D - x) / sigma^2."""
 
@@ -38,7 +33,8 @@ class UnconditionalScore(Model):
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         truth = batch["truth"]
         # The low levels decide a fill, so they are drawn more often.
-        sigma = noise_level(torch.rand(len(truth), 1, 1, device=truth.device) ** 1.3)
+        time = torch.rand(len(truth), 1, 1, device=truth.device) ** 1.3
+        sigma = SIGMA_MIN * (SIGMA_MAX / SIGMA_MIN) ** time
         error = self.denoise(truth + sigma * torch.randn_like(truth), sigma) - truth
         return {"denoising": (error / _typical_error(sigma)).square().mean()}
 

@@ -43,6 +43,7 @@ class Recipe(BaseModel):
     examples: ExampleSettings
     schedule: Schedule
     seed: Seed = 0
+    on_cpu: dict[str, Any] = Field(default={}, exclude=True)
 
     @model_validator(mode="after")
     def _has_a_network(self) -> "Recipe":
@@ -73,6 +74,9 @@ class Recipe(BaseModel):
         return [text for glob, text in self.credits.items() if any(fnmatchcase(e.name, glob) for e in entries)]
 
 
-def read_recipe(source: str | Path, settings: Mapping[str, Any] | None = None) -> Recipe:
+def read_recipe(source: str | Path, settings: Mapping[str, Any] | None = None, *, cpu: bool = False) -> Recipe:
     """A recipe's file, or a shipped recipe by name. `settings` such as `schedule.minutes` replace its values."""
-    return read_model(find_yaml(source, "pipelines/train", "recipe"), Recipe, settings)
+    path = find_yaml(source, "pipelines/train", "recipe")
+    recipe = read_model(path, Recipe, settings)
+    smaller = read_model(path, Recipe, recipe.on_cpu | dict(settings or {}))  # read either way, to check it
+    return smaller if cpu else recipe

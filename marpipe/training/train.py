@@ -39,14 +39,15 @@ def train(
     overwrite: bool = False,
 ) -> Path:
     """Train a model, and return its weight file in the folder `out`. Calling again resumes from the checkpoint."""
-    plan = read_recipe(recipe, settings)
+    with use_device(device) as chosen:
+        plan = read_recipe(recipe, settings, cpu=chosen.type == "cpu")
     if plan.data is None and plan.examples.phantom_share < 1:
         raise MarpipeError(
             "The recipe names no data. Give a pack or a folder of metal-free CTs with --set data=PATH, "
             "or train on phantoms alone with --set examples.phantom_share=1."
         )
     folder = Path(out or Path("runs", f"train-{Path(recipe).stem}"))
-    with use_device(device) as chosen:
+    with use_device(chosen):
         model, card = _starting_point(plan)
         entries = [] if plan.data is None else prepare([plan.data]) if plan.data.is_dir() else read_pack(plan.data)
         training, validation = plan.split(entries)

@@ -1,4 +1,4 @@
-# The shipped weights of inpaint_score_pc.
+# The weights of inpaint_score_pc.
 model: score_pc
 data: null                  # a pack from `marpipe pack`, or a folder of metal-free CTs
 patient_pattern: "(sts[0-9]+|vhf)$"   # the part of a file's name that identifies its patient; else the whole name
@@ -12,3 +12,12 @@ credits:
 network: {widths: [32, 64, 96, 128, 128], blocks: [1, 2, 2, 1, 1]}
 examples: {count: 24000, repeats: {"knee*": 4}}
 schedule: {minutes: 3, piece_minutes: 9}
+on_cpu:
+  network: {widths: [24, 32, 48], blocks: [1, 1, 1]}
+  examples.count: 1100
+  examples.validation_count: 8
+  examples.crop_pixels: 64
+  examples.voxel_mm: 1.1
+  examples.finest_pixel_mm: 0.9
+  examples.most_views: 60
+  schedule: {minutes: 27, steps: 8000, batch: 8, learning_rate: 0.006}

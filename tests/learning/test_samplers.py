@@ -1,8 +1,7 @@
 import pytest
 import torch
 
-from marpipe.learning.samplers import noise_stream, predictor_corrector, probability_flow
-from marpipe.learning.unconditional import noise_level
+from marpipe.learning.samplers import falling_levels, noise_stream, predictor_corrector, probability_flow
 
 MEAN, STD = 2.0, 0.5
 
@@ -13,8 +12,8 @@ def gaussian_score(x, sigma):
 
 def sample_gaussian(snr):
     known = torch.full((1, 160, 160), MEAN)
-    sigmas = noise_level(torch.linspace(1, 0, 1000))
-    return predictor_corrector(gaussian_score, known, known > 0, sigmas, snr, noise_stream(known, [(0, 0)]))
+    sigmas = falling_levels(128, 0.01, 1000)
+    return predictor_corrector(gaussian_score, 0 * known, known > 0, sigmas, snr, noise_stream(known, [(0, 0)]))
 
 
 @pytest.mark.parametrize("snr", [0, 0.4])
@@ -33,8 +32,8 @@ def test_known_pixels_steer_the_hidden_ones():
 
     known = torch.tensor([-1.0, 3.0])[:, None, None].expand(2, 16, 16)
     mask = (torch.arange(16) >= 8).expand(2, 16, 16)
-    sigmas = noise_level(torch.linspace(1, 0, 200))
-    drawn = predictor_corrector(score, known, mask, sigmas, 0.4, noise_stream(known, [(0, 0), (0, 1)]))
+    sigmas = falling_levels(128, 0.01, 200)
+    drawn = predictor_corrector(score, known * ~mask, mask, sigmas, 0.4, noise_stream(known, [(0, 0), (0, 1)]))
     assert torch.equal(drawn[~mask], known[~mask])
     assert (drawn - known).abs().max() < 0.01
 
