@@ -17,6 +17,7 @@ from marpipe.pipeline.entries import Entry
 
 NAME_COLUMN = "case"
 _DELIMITERS = ",;\t|"
+_TOTALS = ("total", "totals", "grand_total", "sum", "mean", "average")
 _SUFFIX = re.compile(r"\.[A-Za-z]\w{0,4}(\.gz)?$", re.IGNORECASE)
 _THOUSANDS_OR_DECIMALS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
@@ -44,15 +45,17 @@ def read_cases(entry: Entry, parameters: Collection[str], documents: list[Docume
     """A case for each row. The columns are parameters and `case`, and a blank cell leaves its parameter as it is."""
     document = Document(entry.document.path.parent / user_path(entry.value))
     documents.append(document)
-    (heading_line, headings), *rows = _rows(entry, document.path, parameters)
+    delimiter, ((heading_line, headings), *rows) = _rows(document.path, parameters)
     document.lines = {(line,): line for line, _ in [(heading_line, headings), *rows]}
     columns = _columns(headings, parameters, Entry(None, document, (heading_line,)))
-    decimal_commas = any(re.fullmatch(r"[-+]?\d+,\d+", cell) for _, cells in rows for cell in cells)
+    decimal_commas = delimiter == ";" or any(re.fullmatch(r"[-+]?\d+,\d+", cell) for _, cells in rows for cell in cells)
     cases: Definitions = {}
     for line, cells in rows:
         row = Entry(None, document, (line,))
         if any(cells[len(headings) :]):
             row.report("This row has more cells than the heading. Put text that holds the separator in quotes.")
+        if _plain(cells[0]).rstrip(":") in _TOTALS or len(cells) == 1 < len(columns):
+            row.report(f"'{cells[0]:.30}' looks like a total or a note, not a case. Remove the row, or rename it.")
         texts = {name: cells[index] for index, name in columns.items() if index < len(cells) and cells[index]}
         name = texts.pop(NAME_COLUMN, "") if NAME_COLUMN in columns.values() else f"row{len(cases) + 1}"
         if not name:
@@ -66,13 +69,13 @@ def read_cases(entry: Entry, parameters: Collection[str], documents: list[Docume
     return cases
 
 
-def _rows(entry: Entry, path: Path, parameters: Collection[str]) -> list[Row]:
-    """The rows that hold something, from the heading on. The separator is the one that finds most of its names."""
+def _rows(path: Path, parameters: Collection[str]) -> tuple[str, list[Row]]:
+    """The separator that finds most of a heading's names, and the rows that hold something from there on."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise MarpipeError(f"{path} is over {MAX_BYTES // 2**20} MB, too large for cases. Is it the right file?")
         text = path.read_text(encoding="utf-8-sig")
-        tables = [_split(text, delimiter) for delimiter in _DELIMITERS]
+        tables = {delimiter: _split(text, delimiter) for delimiter in _DELIMITERS}
     except OSError as error:
         raise MarpipeError(f"Cannot read the cases in {path}: {error.strerror}. Check the path.") from None
     except UnicodeError:
@@ -80,14 +83,17 @@ def _rows(entry: Entry, path: Path, parameters: Collection[str]) -> list[Row]:
     except csv.Error as error:
         raise MarpipeError(f"{path} is not a CSV file: {error}. Save it from the spreadsheet again.") from None
     known = {_plain(name) for name in (*parameters, NAME_COLUMN)}
-    starts = [(table, index) for table in tables for index in range(len(table))]
-    counts = [len(known.intersection(map(_plain, table[index][1]))) for table, index in starts]
-    if not any(counts):
+    counts = {
+        (delimiter, index): len(known.intersection(map(_plain, cells)))
+        for delimiter, table in tables.items()
+        for index, (_, cells) in enumerate(table)
+    }
+    if not any(counts.values()):
         raise MarpipeError(
             f"{path} has no heading row. Name its columns from: {', '.join([NAME_COLUMN, *parameters])}."
         )
-    table, index = starts[counts.index(max(counts))]
-    return table[index:]
+    delimiter, index = max(counts, key=counts.__getitem__)
+    return delimiter, tables[delimiter][index:]
 
 
 def _split(text: str, delimiter: str) -> list[Row]:

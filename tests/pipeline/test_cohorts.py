@@ -47,7 +47,7 @@ def test_a_pattern_without_matches_stops_a_run_but_not_a_check(write):
     [
         "case,ct,by\n047,a b.txt,0.5\nZoë,,\n",
         "\ufeffCase;CT;By;\r\n047;a b.txt;0,5;\r\nZoë;;;\r\n;;;\r\n",
-        'sep=,\nMy cases, 2nd try\n\n"case", "ct", "by", Comment\n047 , "a b.txt", 5E-01, "one, two\nthree"\nZoë',
+        'sep=,\nMy cases, 2nd try\n\n"case", "ct", "by", Comment\n047 , "a b.txt", 5E-01, "one, two\nthree"\nZoë,,,',
         "by\tcase\tct\r0.5\t047\ta b.txt\r\tZoë\t\r",
     ],
 )
@@ -64,6 +64,9 @@ def test_a_table_reads_as_spreadsheets_save_it(write, text):
         (b"case,by\n\na,many", r"cases.csv:3: scale: 'by' should be a valid number"),
         (b"case,by\na,1,5", r"cases.csv:2: .*more cells"),
         (b"case;by\na;1,500", r"cases.csv:2: '1,500' may have a thousands separator"),
+        (b"case;by\na;1.500", r"cases.csv:2: '1.500' may have a thousands separator"),
+        (b"case,by\na,1\nTotal,1", r"cases.csv:3: 'Total' looks like a total"),
+        (b"case,by\na,1\nExported today", r"cases.csv:3: .*or a note"),
         (b"case,by\n../a,1", r"cases.csv:2: .*also names a folder"),
         (b"case,ct\na,gone.txt", r"cases.csv:2: .*gone.txt does not exist"),
         (b"case,by,cts\na,1,x", r"cases.csv:1: .*Did you mean 'ct'"),
