@@ -65,6 +65,8 @@ class Results:
         self.store.earn(self.seconds[key])
         if key not in self.keys:
             return
+        if not self.store.affords(0, self.seconds[key]):
+            values = {reference: value for reference, value in values.items() if reference in final}
         entries = self._packed(key, values)
         optional_bytes = sum(packed.nbytes for reference, packed in entries.items() if reference not in final)
         store_all = optional_bytes and self.store.affords(optional_bytes, self.seconds[key])
