@@ -30,9 +30,11 @@ from .evaluate.report import write_report as write_report
 from .evaluate.scores import score_projections as score_projections
 from .evaluate.scores import score_trace as score_trace
 from .evaluate.scores import score_volume as score_volume
+from .evaluate.sections import cut_sections as cut_sections
 from .evaluate.setting import describe_setting as describe_setting
 from .inpaint.biharmonic import inpaint_biharmonic as inpaint_biharmonic
 from .inpaint.frequency_split import blend_frequencies as blend_frequencies
+from .inpaint.halo import remove_halo as remove_halo
 from .inpaint.linear import inpaint_linear as inpaint_linear
 from .inpaint.mpn import inpaint_mpn as inpaint_mpn
 from .inpaint.nmar import inpaint_nmar as inpaint_nmar

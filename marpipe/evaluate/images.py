@@ -16,18 +16,19 @@ def image_uri(pixels: np.ndarray, scale: Scale) -> str:
 
     levels = np.clip((pixels - scale.low) / (scale.high - scale.low), 0, 1) * (LEVELS - 1)
     image = Image.fromarray(np.nan_to_num(levels.round(), nan=LEVELS).astype(np.uint8))
-    image.putpalette(_colors(scale, LEVELS).tobytes() + bytes(ImageColor.getrgb(scale.marked_color)))
+    image.putpalette(colors(scale.colormap, LEVELS).tobytes() + bytes(ImageColor.getrgb(scale.marked_color)))
     image.save(encoded := io.BytesIO(), "PNG")
     return "data:image/png;base64," + base64.b64encode(encoded.getvalue()).decode()
 
 
 def gradient(scale: Scale) -> str:
     """The colour bar, as a CSS background."""
-    stops = ", ".join("#" + color.tobytes().hex() for color in _colors(scale, 11))
+    stops = ", ".join("#" + color.tobytes().hex() for color in colors(scale.colormap, 11))
     return f"linear-gradient(to right, {stops})"
 
 
-def _colors(scale: Scale, count: int) -> np.ndarray:
+def colors(colormap: str, count: int) -> np.ndarray:
+    """Red, green and blue bytes along one of Matplotlib's colour maps."""
     from matplotlib import colormaps
 
-    return colormaps[scale.colormap](np.linspace(0, 1, count), bytes=True)[:, :3]
+    return colormaps[colormap](np.linspace(0, 1, count), bytes=True)[:, :3]

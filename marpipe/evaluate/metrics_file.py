@@ -1,15 +1,23 @@
-"""A run's scores and times as one tidy CSV file."""
+"""A run's scores, times and statistics as tidy CSV files."""
 
 import csv
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import permutations
 from pathlib import Path
 
 from marpipe.core.files import atomic_path
 from marpipe.core.results import RunInfo
 from marpipe.core.stage import stage
-from marpipe.evaluate.outcomes import Gathered, each
+from marpipe.evaluate.cohort import ByCase, Cohort, Estimate
+from marpipe.evaluate.glossary import STYLES, value_range
+from marpipe.evaluate.outcomes import Gathered, each, matched
 from marpipe.evaluate.scores import Score
 
-COLUMNS = ("case", "variant", "region", "metric", "value", "unit", "data_range")
+COLUMNS = ("case", "variant", "region", "metric", "value", "unit", "data_range", "value_range")
+STATISTICS_COLUMNS = (
+    *("statistic", "variant", "against", "region", "metric", "value", "low", "high", "unit"),
+    *("cases", "patients", "resampled"),
+)
 
 
 @stage
@@ -20,19 +28,54 @@ def write_metrics(scores: Gathered[Score], run: RunInfo, *, overwrite: bool = Fa
 
     overwrite: replace an earlier file.
     """
-    rows = [(outcome.case, outcome.variant, outcome.value) for outcome in each(scores)]
-    rows += [(time.case, time.variant, Score(time.step, "seconds", time.seconds, "s")) for time in run.timings]
-    rows += [(case, "", Score(step, "failed", 1, "1")) for case, step in run.failures.items()]
-    path = run.out / "metrics.csv"
-    with atomic_path(path, overwrite=overwrite) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(COLUMNS)
-        for case, variant, score in rows:
-            names = [as_text(name) for name in (case, variant, score.region, score.metric)]
-            writer.writerow([*names, f"{score.value:.6g}", as_text(score.unit), as_text(score.data_range)])
-    return path
+    found = [(outcome.case, outcome.variant, outcome.value) for outcome in each(scores)]
+    found += [(time.case, time.variant, Score(time.step, "seconds", time.seconds, "s")) for time in run.timings]
+    found += [(case, "", Score(step, "failed", 1, "1")) for case, step in run.failures.items()]
+    rows = [
+        (case, variant, it.region, it.metric, it.value, it.unit, it.data_range, value_range(it.metric))
+        for case, variant, it in found
+    ]
+    return _write(run.out / "metrics.csv", [COLUMNS, *rows], overwrite)
+
+
+@stage
+def write_statistics(
+    scores: Gathered[Score], run: RunInfo, *, patient: str | None = None, overwrite: bool = False
+) -> Path:
+    """Write `statistics.csv`: each mean, paired difference and ratio of errors, with its 95% confidence interval.
+
+    patient: as in `rank_variants`.
+    overwrite: replace an earlier file.
+    """
+    cohort = Cohort.of(scores, patient)
+    resampled = "patients" if cohort.resamples_patients else "cases within patients"
+    rows: list[Sequence[str | float]] = [STATISTICS_COLUMNS]
+    for (region, metric), by_variant in matched(scores).items():
+        cases = next(iter(by_variant.values()))
+        size = len(cases), len({cohort.patient_of[case] for case in cases})
+        for statistic, variant, against, estimate in _statistics(cohort, metric, by_variant):
+            unit = "1" if statistic == "ratio" else next(iter(cases.values())).unit
+            figures = (estimate.value, *(estimate.interval or ("", "")), unit, *size)
+            rows.append((statistic, variant, against, region, metric, *figures, resampled if estimate.interval else ""))
+    return _write(run.out / "statistics.csv", rows, overwrite)
+
+
+def _statistics(cohort: Cohort, metric: str, scores: dict[str, ByCase]) -> Iterator[tuple[str, str, str, Estimate]]:
+    for variant, cases in scores.items():
+        yield "mean", variant, "", cohort.mean(cases)
+    is_error = metric in STYLES and STYLES[metric].best is min
+    for variant, against in permutations(scores, 2):
+        yield "difference", variant, against, cohort.difference(scores[variant], scores[against])
+        if is_error and (ratio := cohort.ratio(scores[variant], scores[against])):
+            yield "ratio", variant, against, ratio
 
 
 def as_text(text: str) -> str:
     """An apostrophe keeps a spreadsheet from running a name as a formula."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _write(path: Path, rows: Iterable[Sequence[str | float]], overwrite: bool) -> Path:
+    with atomic_path(path, overwrite=overwrite) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([as_text(it) if isinstance(it, str) else f"{it:.6g}" for it in row] for row in rows)
+    return path

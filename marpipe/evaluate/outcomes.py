@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 # One step's lists over a run, as in `scores: $scores`, or several steps', as in `scores: [$first, $second]`.
 Gathered: TypeAlias = list[Outcome[list[T]]] | list[list[Outcome[list[T]]]]
+Key: TypeAlias = tuple[str, str]  # region, metric
+Matched: TypeAlias = dict[Key, dict[str, dict[str, Score]]]
 
 
 def each(gathered: Gathered[T]) -> Iterator[Outcome[T]]:
@@ -22,13 +24,24 @@ def each(gathered: Gathered[T]) -> Iterator[Outcome[T]]:
             yield from (Outcome(outcome.case, outcome.variant, item, outcome.parameters) for item in outcome.value)
 
 
-def pooled(scores: Gathered[Score]) -> dict[str, dict[tuple[str, str], float]]:
-    """For each variant, each (region, metric) over the cases: the sum for `views`, else the weighted mean."""
-    groups: dict[tuple[str, str, str], list[Score]] = defaultdict(list)
+def matched(scores: Gathered[Score]) -> Matched:
+    """Scores by region and metric, variant and case. A case counts only where all the metric's variants have it."""
+    found: Matched = defaultdict(lambda: defaultdict(dict))
     for outcome in each(scores):
-        groups[outcome.variant, outcome.value.region, outcome.value.metric].append(outcome.value)
-    figures: dict[str, dict[tuple[str, str], float]] = defaultdict(dict)
-    for (variant, region, metric), group in groups.items():
-        values, weights = [score.value for score in group], [score.weight for score in group]
-        figures[variant][region, metric] = sum(values) if metric == "views" else np.average(values, weights=weights)
+        found[outcome.value.region, outcome.value.metric][outcome.variant][outcome.case] = outcome.value
+    kept = {}
+    for key, by_variant in found.items():
+        first, *others = by_variant.values()
+        if common := [case for case in first if all(case in other for other in others)]:
+            kept[key] = {variant: {case: cases[case] for case in common} for variant, cases in by_variant.items()}
+    return kept
+
+
+def pooled(scores: Gathered[Score]) -> dict[str, dict[Key, float]]:
+    """For each variant, each (region, metric) over the cases: the sum for `views`, else the weighted mean."""
+    figures: dict[str, dict[Key, float]] = defaultdict(dict)
+    for key, by_variant in matched(scores).items():
+        for variant, cases in by_variant.items():
+            values, weights = np.array([(score.value, score.weight) for score in cases.values()]).T
+            figures[variant][key] = values.sum() if key[1] == "views" else np.average(values, weights=weights)
     return dict(figures)

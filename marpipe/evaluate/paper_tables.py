@@ -5,9 +5,10 @@ from collections import defaultdict
 from marpipe.core.errors import MarpipeError, suggest
 from marpipe.core.results import Outcome, RunInfo
 from marpipe.core.stage import stage
+from marpipe.evaluate.glossary import SECONDS, STYLES, Style
 from marpipe.evaluate.outcomes import Gathered, each, pooled
 from marpipe.evaluate.scores import Score
-from marpipe.evaluate.tables import SECONDS, STYLES, Cell, Style, Table, cells, shown, step_seconds
+from marpipe.evaluate.tables import Cell, Table, cells, shown, step_seconds
 
 
 @stage
@@ -31,8 +32,8 @@ def tabulate_masks(scores: Gathered[Score], *, published: dict[str, dict[str, fl
         table("mae_ratio", STYLES["mae_ratio"], "Table 3: MAE over linear's", ratio, published or {}),
         table("mae", STYLES["mae"], "Table 3: MAE", "Line integrals inside the mask, a mean over views.", {}),
         table("psnr", STYLES["psnr"], "Table 3: PSNR", "In dB, with each true view's range as the peak.", {}),
-        table("views", Style("Views", 0, None), "Views scored", "Those with a mask where real slices are seen.", {}),
-        table("coverage", Style("Coverage", 1, None), "Masked pixels", "Per cent of the detector.", {}),
+        table("views", STYLES["views"], "Views scored", "Those with a mask where real slices are seen.", {}),
+        table("coverage", STYLES["coverage"], "Masked pixels", "Per cent of the detector.", {}),
     ]
 
 

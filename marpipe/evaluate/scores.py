@@ -95,7 +95,7 @@ def score_volume(
     device = compute_device(volume.hu)
     values, truth = volume.hu.to(device), reference.hu.to(device)
     if regions is None:
-        return _errors(values, truth, {"volume": torch.ones_like(values, dtype=torch.bool)}, ssim_range_hu)
+        return list(_errors(values, truth, {"volume": torch.ones_like(values, dtype=torch.bool)}, ssim_range_hu))
     box = bounding_box(regions.limb, metrics.SSIM_WINDOW // 2)
     masks = {"limb": regions.limb[box].to(device), "near_metal": regions.near_metal[box].to(device)}
     # SSIM's window would otherwise reach into the metal that is left out.
@@ -151,10 +151,14 @@ def _bone_dice(values: Tensor, truth: Tensor, masks: dict[str, Tensor]) -> Itera
     found, true = values > BONE_ABOVE_HU, truth > BONE_ABOVE_HU
     for region, mask in masks.items():
         if (true & mask).any():
-            yield Score(region, "bone_dice", metrics.dice(found & mask, true & mask), "1", f"above {BONE_ABOVE_HU:g} HU")
+            yield Score(
+                region, "bone_dice", metrics.dice(found & mask, true & mask), "1", f"above {BONE_ABOVE_HU:g} HU"
+            )
 
 
 def _metal_dice(restored: Volume | None, regions: Regions, above_hu: float) -> Iterator[Score]:
     if restored is not None and regions.solid_metal.any():
         found = (restored.hu > above_hu).to(regions.solid_metal.device) & regions.field_of_view
-        yield Score("field_of_view", "metal_dice", metrics.dice(found, regions.solid_metal), "1", f"above {above_hu:g} HU")
+        yield Score(
+            "field_of_view", "metal_dice", metrics.dice(found, regions.solid_metal), "1", f"above {above_hu:g} HU"
+        )

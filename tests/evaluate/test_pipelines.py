@@ -16,7 +16,9 @@ def test_the_demo_removes_streaks(tmp_path):
     assert figures["biharmonic", "limb", "rmse"] < 0.6 * figures["uncorrected", "limb", "rmse"]
     assert figures["biharmonic", "trace", "mae_ratio"] < figures["linear", "trace", "mae_ratio"] == 1
     assert figures["biharmonic", "filled", "seconds"] > 0
-    assert "phantom" in (result.out / "report.html").read_text(encoding="utf-8")
+    assert figures["biharmonic", "soft_tissue", "streak"] < 0.6 * figures["uncorrected", "soft_tissue", "streak"]
+    page = (result.out / "report.html").read_text(encoding="utf-8")
+    assert "phantom" in page and 'id="viewer-data"' in page
     assert mp.read_volume(result.out / "biharmonic/volume.nii.gz").hu.max() > 3000
     assert mp.read_volume(result.out / "uncorrected/twin.nii.gz").hu.max() < 2000
 

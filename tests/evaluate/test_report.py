@@ -12,6 +12,7 @@ from PIL import Image
 import marpipe as mp
 from marpipe.core.results import Outcome, RunInfo, Timing
 from marpipe.evaluate.figures import Scale
+from marpipe.evaluate.glossary import ERRORS, QUALITIES
 from marpipe.evaluate.images import image_uri
 from marpipe.evaluate.scores import Score
 
@@ -38,19 +39,30 @@ def texts(table):
 
 
 def test_the_ranking_is_sorted_and_printed(scores, run, capsys):
-    (table,) = mp.rank_variants(scores, run)
+    table, *_ = mp.rank_variants(scores, run)
     assert texts(table) == [[NAME, "20.0", "-0.100", "1.50"], ["worse", "80.0", "0.900", "-"]]
     assert [cell.best for cell in table.columns["SSIM"]] == [False, True]
     assert NAME in capsys.readouterr().out
 
 
+def test_the_terminal_keeps_names_and_figures_whole_in_80_columns(run, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    paired = [(region, metric) for metric in ("rmse", "ssim", "bone_dice") for region in ("limb", "near_metal")]
+    single = [("other", metric) for metric in ERRORS | QUALITIES if ("limb", metric) not in paired]
+    figures = [Score(*key, 1234.5 if key[1] in ("rmse", "streak") else 0.5, "") for key in paired + single]
+    run = replace(run, timings=(Timing("default", "uncorrected", "filled", "fdk", 1234.56, False),))
+    tables = mp.rank_variants([Outcome("default", "uncorrected", figures)], run)[:2]
+    printed = [line.split() for line in capsys.readouterr().out.splitlines() if "uncorrected" in line]
+    assert printed == [texts(table)[0] for table in tables]
+
+
 def test_the_csv_is_tidy_and_holds_no_formula(scores, run):
     with mp.write_metrics([scores[:1], scores[1:]], run).open(encoding="utf-8", newline="") as file:
         rows = list(csv.reader(file))
-    assert rows[0] == ["case", "variant", "region", "metric", "value", "unit", "data_range"]
+    assert rows[0] == ["case", "variant", "region", "metric", "value", "unit", "data_range", "value_range"]
     assert rows[-2:] == [
-        ["default", f"'{NAME}", "limb", "ssim", "-0.1", "1", "2000 HU"],
-        ["default", f"'{NAME}", "filled", "seconds", "1.5", "s", ""],
+        ["default", f"'{NAME}", "limb", "ssim", "-0.1", "1", "2000 HU", "[-1, 1]"],
+        ["default", f"'{NAME}", "filled", "seconds", "1.5", "s", "", "[0, inf)"],
     ]
     with pytest.raises(mp.MarpipeError, match="exists"):
         mp.write_metrics(scores, run)
@@ -69,7 +81,7 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(scores, run):
 
     assert "<b>" not in page and escape(NAME).replace("&quot;", "&#34;") in page
     assert "Jane" not in page
-    assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)"', page))
+    assert all(link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="([^"]*)"', page))
     assert page.count("<img") == (2 + 2) + 2 + 2  # shared and filled views, differences, uncertainty
     for words in ("no medical device", "a real CT", "15 steps", "shrunk", "It chose the prior.", "Uncertainty"):
         assert words in page

@@ -120,7 +120,7 @@ def test_regions_leave_out_air_metal_and_added_slices(volumes):
 def test_a_metal_free_case_has_no_near_region(volumes):
     values, reference = (mp.Volume(hu, 1) for hu in volumes)
     regions = mp.scoring_regions(reference, reference.with_hu(0 * reference.hu))
-    assert {score.region for score in mp.score_volume(values, reference, regions)} == {"limb"}
+    assert {score.region for score in mp.score_volume(values, reference, regions)} == {"limb", "soft_tissue"}
 
 
 def test_mismatches_are_refused(volumes, truth, mask):

@@ -1,0 +1,45 @@
+"""The stage that compares a run's variants."""
+
+from marpipe.core.results import RunInfo
+from marpipe.core.stage import stage
+from marpipe.evaluate.charts import Chart
+from marpipe.evaluate.cohort import Cohort
+from marpipe.evaluate.comparison import Comparison
+from marpipe.evaluate.glossary import ERRORS, QUALITIES
+from marpipe.evaluate.outcomes import Gathered, matched
+from marpipe.evaluate.scores import Score
+from marpipe.evaluate.tables import Table, shown, variant_seconds
+
+
+@stage
+def rank_variants(
+    scores: Gathered[Score],
+    run: RunInfo,
+    *,
+    timed_steps: tuple[str, ...] = ("filled",),
+    against: list[str] | None = None,
+    patient: str | None = None,
+) -> list[Table | Chart]:
+    """Print the variants' scores, best first by the first column, and give the report its tables and charts.
+
+    Several cases give means with confidence intervals, and paired differences. A metric counts only in the cases
+    where all its variants have it.
+
+    timed_steps: the steps whose seconds add up to a variant's time.
+    against: the variants that the others are compared with, case by case; by default the runner-up.
+    patient: the parameter that tells patients apart; by default `patient` and `ct`, or without them the case.
+    """
+    found = matched(scores)
+    if not (keys := [key for metric in ERRORS | QUALITIES for key in found if key[1] == metric]):
+        return []
+    comparison = Comparison({key: found[key] for key in keys}, Cohort.of(scores, patient))
+    seconds = variant_seconds(run, timed_steps)
+    timed = f"Seconds are those of the step{'s' * (len(timed_steps) > 1)} {' + '.join(timed_steps)}"
+    timed += ", in the median case." if comparison.several else "."
+    caption = f"Best first by the first column. {timed}"
+    if run.failures:
+        caption += f" Failed, and left out: {', '.join(run.failures)}."
+    parts: list[Table | Chart] = [*map(shown, comparison.ranking(seconds, caption)), *comparison.charts(seconds, timed)]
+    if comparison.several:
+        parts += sorted([*comparison.pairs(against), *comparison.details()], key=lambda table: table.folded)
+    return [*parts, comparison.definitions()]
