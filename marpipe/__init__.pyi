@@ -9,6 +9,7 @@ from .core.stage import stage as stage
 from .correct import Correction as Correction
 from .correct import correct as correct
 from .correct import correction_steps as correction_steps
+from .correct import fill_metal as fill_metal
 from .evaluate.correction_report import write_correction_report as write_correction_report
 from .evaluate.figures import picture_projections as picture_projections
 from .evaluate.figures import picture_trace as picture_trace

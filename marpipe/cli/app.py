@@ -6,10 +6,14 @@ from typing import Annotated
 
 import typer
 
-from marpipe.cli import pipelines, stores, training
+from marpipe.cli import pipelines, scans, stores, training
 from marpipe.core.errors import MarpipeError
 
 COMMANDS: list[Callable[..., None]] = [
+    scans.correct,
+    scans.reconstruct,
+    scans.calibrate,
+    scans.geometry,
     pipelines.run,
     pipelines.check,
     pipelines.init,

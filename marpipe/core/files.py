@@ -22,7 +22,7 @@ class IfNone:
 @contextmanager
 def atomic_path(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
     """A scratch path of the same name. When the block succeeds, all that it wrote there moves beside `path`."""
-    refuse_existing(path, overwrite)
+    _refuse_existing(path, overwrite)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
@@ -30,7 +30,7 @@ def atomic_path(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
             # A header moves after its data file, so that it never points at nothing.
             written = sorted(Path(scratch).iterdir(), key=lambda file: file.name == path.name)
             for file in written:
-                refuse_existing(path.parent / file.name, overwrite)
+                _refuse_existing(path.parent / file.name, overwrite)
             for file in written:
                 file.replace(path.parent / file.name)
     except OSError as error:
@@ -47,7 +47,14 @@ def user_path(path: str | Path) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
-def refuse_existing(path: Path, overwrite: bool) -> None:
-    """Refuse a path that is taken, unless it may be replaced."""
+def require_writable(path: Path, overwrite: bool) -> None:
+    """Refuse before a long job what `atomic_path` would refuse after it."""
+    _refuse_existing(path, overwrite)
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise MarpipeError(f"Cannot write {path}: {folder} is no folder that may be written to. Choose another place.")
+
+
+def _refuse_existing(path: Path, overwrite: bool) -> None:
     if path.exists() and not overwrite:
         raise MarpipeError(f"{path} exists. Choose another name, or replace it with --overwrite (overwrite=True).")

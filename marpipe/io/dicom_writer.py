@@ -1,7 +1,6 @@
 """A volume as a derived DICOM series, which says nothing of any patient."""
 
 from datetime import datetime
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -75,7 +74,6 @@ def _series_fields(image: "sitk.Image", in_hu: bool) -> dict[str, Any]:
         "SeriesNumber": 1,
         "SeriesDescription": "marpipe, for research only",
         "DerivationDescription": "Computed by marpipe, which is no medical device.",
-        "SoftwareVersions": f"marpipe {version('marpipe')}",
         "StudyDate": now.strftime("%Y%m%d"),
         "StudyTime": now.strftime("%H%M%S"),
         "RescaleType": "HU" if in_hu else "US",

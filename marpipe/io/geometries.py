@@ -72,7 +72,7 @@ def read_geometry(
 
     A YAML file holds the arguments of `Geometry.circular` or of `Geometry.from_vectors`. Also read are 3 x 4 matrices
     and ASTRA's vectors (text or .npy), KCT's matrices, CONRAD's XML and projection table, RTK's XML, and a scan that
-    marpipe wrote. An orbit with another axis or centre is turned to circle z, and volumes are written back in its frame.
+    marpipe wrote. An orbit with another axis or centre is moved to circle z; volumes go back to its frame.
 
     What the file lacks is taken from these settings, and else from the scan's `images`.
 

@@ -9,7 +9,7 @@ from pydantic import PositiveFloat
 
 from marpipe.core.data import AIR_HU, WATER_PER_MM, Volume
 from marpipe.core.errors import MarpipeError
-from marpipe.core.files import atomic_path, refuse_existing, user_path
+from marpipe.core.files import atomic_path, require_writable, user_path
 from marpipe.core.stage import stage
 from marpipe.io.dicom import read_dicom_folder
 from marpipe.io.dicom_writer import require_series_folder, write_dicom_series
@@ -90,7 +90,7 @@ def require_volume_path(path: Path, *, overwrite: bool) -> None:
         require_series_folder(path, overwrite)
     else:
         require_suffix(path, (*IMAGE_SUFFIXES, *TIFF_SUFFIXES), "or have none, for a folder of DICOM slices")
-        refuse_existing(path, overwrite)
+    require_writable(path, overwrite or _names_series(path))
 
 
 def _names_series(path: Path) -> bool:

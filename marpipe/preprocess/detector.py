@@ -13,7 +13,7 @@ from marpipe.io.stacks.images import Images
 Turn = Literal[0, 90, 180, 270]
 
 FEWEST_VIEWS = 8  # from which a stuck pixel can be told from a quiet one
-NEIGHBOURS = 4
+NEIGHBOURS = 8
 
 
 @stage
@@ -78,7 +78,7 @@ class Repair:
             np.transpose(self._bad), range(1, max(min(NEIGHBOURS, len(rim)), 1) + 1)
         )
         self._sources = rim[nearest, 0], rim[nearest, 1]
-        self._weights = distances**-2 / (distances**-2).sum(axis=1, keepdims=True)
+        self._weights = distances**-4 / (distances**-4).sum(axis=1, keepdims=True)
 
     def __call__(self, frame: np.ndarray) -> None:
         frame[self._bad] = (frame[self._sources] * self._weights).sum(axis=1)

@@ -1,0 +1,156 @@
+"""The commands for a user's own scan."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+import marpipe
+from marpipe.cli.options import Device, Overwrite
+from marpipe.cli.scan_options import GEOMETRY_HELP, PixelMm, ScanOptions, numbers, text, with_scan_options
+from marpipe.core.errors import MarpipeError
+from marpipe.core.files import require_writable, user_path
+
+_SCAN = typer.Argument(help="A folder of images, a pattern in quotes, or one file of all views.", show_default=False)
+Out = Annotated[Path, text("VOLUME", "A .nii, .nii.gz, .nrrd, .mha or .tif file, or a folder for DICOM.")]
+Shape = Annotated[str | None, text("Z,Y,X", "The count of voxels. The default covers the field of view.")]
+Spacing = Annotated[str | None, text("MM[,MM,MM]", "The voxel's size. The default is a pixel's at the isocentre.")]
+Filter = Annotated[Literal["ram-lak", "shepp-logan", "cosine", "hann"], typer.Option(help="From sharp to smooth.")]
+Unit = Annotated[Literal["hu", "per-mm"], typer.Option(help="Hounsfield units, or attenuation per mm.")]
+Calibrate = Annotated[bool, typer.Option("--calibrate", help="Fit the axis and the direction of rotation to the data.")]
+
+
+@with_scan_options
+def reconstruct(
+    scan: Annotated[Path, _SCAN],
+    out: Out,
+    options: ScanOptions,
+    calibrate: Calibrate = False,
+    shape: Shape = None,
+    spacing_mm: Spacing = None,
+    filter: Filter = "ram-lak",
+    unit: Unit = "hu",
+    device: Device = "auto",
+    overwrite: Overwrite = False,
+) -> None:
+    """Reconstruct a scan by FDK, with no correction."""
+    from marpipe.io.volumes import require_volume_path
+
+    require_volume_path(user_path(out), overwrite=overwrite)
+    grid = _grid(shape, spacing_mm)
+    with marpipe.use_device(device):
+        measured = marpipe.check_geometry(options.load(scan), fix=calibrate)
+        volume = marpipe.fdk(measured, filter=filter, **grid)
+    marpipe.write_volume(volume, out, unit=unit, water_per_mm=measured.water_per_mm, overwrite=overwrite)
+    typer.echo(f"Wrote {out}: {volume.grid}")
+
+
+@with_scan_options
+def correct(
+    *,
+    scan: Annotated[Path | None, _SCAN] = None,
+    out: Out,
+    volume: Annotated[Path | None, text("CT", "Correct a reconstructed CT, in place of a scan.")] = None,
+    report: Annotated[Path | None, text("HTML", "The default is NAME.report.html beside the volume.")] = None,
+    save_projections: Annotated[Path | None, text("FILE", "Also write the corrected line integrals.")] = None,
+    metal_hu: Annotated[float | None, text("HU", "With --volume, what is brighter is metal (2500).")] = None,
+    options: ScanOptions,
+    calibrate: Calibrate = False,
+    shape: Shape = None,
+    spacing_mm: Spacing = None,
+    filter: Filter = "ram-lak",
+    unit: Unit = "hu",
+    device: Device = "auto",
+    overwrite: Overwrite = False,
+) -> None:
+    """Remove the metal artifacts from a scan, or from a reconstructed CT."""
+    report = report or out.absolute().with_name(Path(out.absolute().name.removesuffix(".gz")).stem + ".report.html")
+    _require_outputs(out, report, save_projections, overwrite)
+    grid, measured = _grid(shape, spacing_mm), None
+    with marpipe.use_device(device):
+        if scan and not volume and metal_hu is None:
+            measured = marpipe.check_geometry(options.load(scan), fix=calibrate)
+            steps = marpipe.correction_steps(measured, filter=filter, **grid)
+        elif volume and (scan, options, calibrate, shape, spacing_mm, save_projections) == (
+            None,
+            ScanOptions(),
+            False,
+            None,
+            None,
+            None,
+        ):
+            threshold = {} if metal_hu is None else {"metal_hu": metal_hu}
+            steps = marpipe.volume_correction_steps(marpipe.read_volume(volume), **threshold)
+        else:
+            raise MarpipeError(
+                "Give either a SCAN, or --volume CT. A CT keeps its own voxels and takes none of a scan's options, "
+                "and --metal-hu is for a CT only."
+            )
+    for note in steps.notes[len(measured.notes) if measured else 0 :]:
+        typer.echo(note, err=True)
+    marpipe.write_volume(steps.volume, out, unit=unit, water_per_mm=steps.filled.water_per_mm, overwrite=overwrite)
+    marpipe.write_correction_report(steps, measured, report, overwrite=overwrite)
+    if save_projections:
+        marpipe.write_projections(steps.filled, save_projections, overwrite=overwrite)
+    typer.echo(f"Wrote {', '.join(str(path) for path in (out, report, save_projections) if path)}")
+
+
+@with_scan_options
+def calibrate(
+    scan: Annotated[Path, _SCAN],
+    options: ScanOptions,
+    out: Annotated[Path | None, text("FILE", "Write the fitted geometry, as .yaml, .txt or .npy.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Estimate a scan's axis and its direction of rotation."""
+    if out:
+        require_writable(user_path(out), overwrite)
+    fitted = marpipe.check_geometry(options.load(scan), fix=True).geometry
+    _print(marpipe.describe_geometry(fitted))
+    if out:
+        typer.echo(f"Wrote {marpipe.write_geometry(fitted, out, overwrite=overwrite)}")
+
+
+def geometry(
+    source: Annotated[str, typer.Argument(metavar="G", help=GEOMETRY_HELP)],
+    rows: Annotated[int | None, text("N", "The detector's rows, where the file lacks them.")] = None,
+    columns: Annotated[int | None, text("N", "Its columns.")] = None,
+    pixel_mm: PixelMm = None,
+    out: Annotated[Path | None, text("PICTURE", "Also draw it as .png, .svg or .pdf.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Print and draw a geometry's orbit, arc and field of view."""
+    from marpipe.preprocess.geometry_summary import sketch_geometry
+
+    scanner = marpipe.read_geometry(
+        source, rows=rows, columns=columns, pixel_mm=numbers(pixel_mm, "--pixel-mm", (1, 2))
+    )
+    _print(marpipe.describe_geometry(scanner))
+    typer.echo(f"\n{sketch_geometry(scanner)}")
+    if out:
+        typer.echo(f"Wrote {marpipe.draw_geometry(scanner, out, overwrite=overwrite)}")
+
+
+def _grid(shape: str | None, spacing_mm: str | None) -> dict[str, Any]:
+    return {"shape": numbers(shape, "--shape", (3,)), "spacing_mm": numbers(spacing_mm, "--spacing-mm", (1, 3))}
+
+
+def _require_outputs(volume: Path, report: Path, projections: Path | None, overwrite: bool) -> None:
+    """Refuse before the work, so that no output is left without the others."""
+    from marpipe.io.images import require_suffix
+    from marpipe.io.projections import SCAN_SUFFIXES
+    from marpipe.io.volumes import require_volume_path
+
+    require_volume_path(user_path(volume), overwrite=overwrite)
+    require_suffix(report, (".html",))
+    require_writable(user_path(report), overwrite)
+    if projections:
+        require_suffix(projections, SCAN_SUFFIXES)
+        require_writable(user_path(projections), overwrite)
+        if projections.resolve() == volume.resolve():
+            raise MarpipeError(f"--out and --save-projections both name {volume}. Give each its own file.")
+
+
+def _print(lines: dict[str, str]) -> None:
+    for heading, words in lines.items():
+        typer.echo(f"{heading:15}{words}")

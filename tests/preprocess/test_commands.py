@@ -1,0 +1,128 @@
+import sys
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+import tifffile
+
+import marpipe as mp
+from marpipe.cli.app import main
+
+SCAN = "DOE_JANE --geometry orbit.txt --values counts --flat DOE_JANE/flat.tif"
+GRID = "--shape 6,48,48 --spacing-mm 2.5"
+LIMB_WITH_PIN = [((4, -3, 0), (45, 34, 1e5), 0.02), ((22, 8, 0), (9, 9, 1e5), 0.02), ((-15, 5, 0), (4, 4, 12), 0.4)]
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["marpipe", *line.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, "".join(capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def save(tmp_path):
+    def as_a_scanner_would(scan):
+        (folder := tmp_path / "DOE_JANE").mkdir()
+        flat = np.random.default_rng(0).uniform(5e4, 6e4, scan.shape[1:])
+        for name, view in [("flat", 0), *enumerate(scan.numpy())]:
+            tifffile.imwrite(folder / f"{name}.tif", np.rint(flat * np.exp(-view)).astype("u2"))
+        np.savetxt(tmp_path / "orbit.txt", -7 * scan.geometry.matrices.reshape(-1, 4))
+
+    return as_a_scanner_would
+
+
+@pytest.mark.parametrize("axis", ["z", "y"])
+def test_reconstruct_puts_true_values_in_the_files_frame(command, save, scanner, exact_scan, axis):
+    frame = np.eye(4)[[0, 1, 2, 3] if axis == "z" else [1, 2, 0, 3]]
+    scan = exact_scan(scanner(views=90, arc_deg=-215))
+    save(mp.Projections(scan.values, scan.geometry.transformed(frame)))
+    status, said = command(f"reconstruct {SCAN} {GRID} --out knee.nii.gz")
+    assert (status, "Warning" in said) == (0, False)
+    image = sitk.ReadImage("knee.nii.gz")
+    for point, hu in ((22, 8, 0), 1000), ((-22, 8, 0), 0), ((22, -14, 0), 0):
+        assert image.EvaluateAtPhysicalPoint((frame[:3, :3] @ point).tolist()) == pytest.approx(hu, abs=25)
+
+
+def test_left_and_right_survive_from_a_ct_to_dicom(command, scanner):
+    hu = np.full((6, 20, 20), -1000.0)
+    hu[:, 8:12, 2:6] = 1000
+    image = sitk.GetImageFromArray(hu)
+    image.SetSpacing([4, 4, 4])
+    image.SetDirection([-1, 0, 0, 0, -1, 0, 0, 0, 1])  # so the rod is on the patient's left
+    sitk.WriteImage(image, "ct.nii")
+    mp.write_projections(mp.project(mp.read_volume("ct.nii"), scanner()), "scan.mha")
+    assert command(f"reconstruct scan.mha {GRID} --out series")[0] == 0
+    result = sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames("series"))
+    assert [result.EvaluateAtPhysicalPoint((x, 0, 0)) > 0 for x in (24, -24)] == [True, False]
+
+
+def test_correct_writes_a_volume_projections_and_a_report_that_names_nobody(
+    command, save, scanner, exact_scan, tmp_path
+):
+    geometry = scanner(views=40, rows=16, columns=48, pixel_mm=5)
+    save(scan := exact_scan(geometry, LIMB_WITH_PIN))
+    assert command(f"correct {SCAN} --pixel-mm 5 {GRID} --out knee.nii.gz --save-projections filled.mha")[0] == 0
+    clean = exact_scan(geometry).numpy()
+    assert np.abs(mp.read_projections("filled.mha").numpy() - clean).sum() < 0.3 * np.abs(scan.numpy() - clean).sum()
+    assert mp.read_volume("knee.nii.gz").numpy().max() > 10_000
+    page = (tmp_path / "knee.report.html").read_text(encoding="utf-8")
+    assert all(words in page for words in (">before<", ">after<", ">trace<", "1 flat field"))
+    assert "DOE_JANE" not in page
+
+
+def test_a_ct_without_metal_comes_back_unchanged(command):
+    ct = mp.Volume(np.random.default_rng(0).uniform(-1000, 2000, (4, 9, 9)), 1)
+    assert command(f"correct --volume {mp.write_volume(ct, 'ct.nii')} --out same.nii")[0] == 0
+    assert np.array_equal(mp.read_volume("same.nii").numpy(), ct.numpy())
+
+
+def test_a_cts_streaks_are_halved_and_its_metal_is_kept(scanner, exact_scan):
+    geometry = scanner(views=90, rows=12)
+    clean = exact_scan(geometry)
+    metal = exact_scan(geometry, [((x, 5, 0), (4, 4, 1e5), 0.4) for x in (-20, 0)]).values
+    hardened = clean.with_values(clean.values + metal - 0.06 * metal**2)
+    ct, twin = (mp.fdk(scan, shape=(3, 56, 56), spacing_mm=2) for scan in (hardened, clean))
+    corrected = mp.correct_volume(ct).numpy()
+    _, y, x = np.meshgrid(*ct.grid.axes_mm(), indexing="ij")
+    tissue = (twin.numpy() > -500) & (np.minimum(np.hypot(x, y - 5), np.hypot(x + 20, y - 5)) > 7)
+    assert np.linalg.norm((corrected - twin.numpy())[tissue]) < 0.5 * np.linalg.norm((ct.hu - twin.hu)[tissue])
+    assert corrected.max() == ct.numpy().max()
+
+
+def test_calibrate_writes_a_geometry_that_fits(command, save, scanner, exact_scan):
+    true = scanner(detector_offset_mm=(0, 10))
+    save(mp.Projections(exact_scan(true).values, scanner()))
+    assert command(f"calibrate {SCAN} --pixel-mm 4 --out fitted.yaml")[0] == 0
+    np.testing.assert_allclose(mp.read_geometry("fitted.yaml").vectors, true.vectors, atol=0.4)
+
+
+def test_geometry_prints_and_draws(command, tmp_path):
+    status, said = command("geometry paper --out orbit.svg")
+    assert status == 0
+    assert all(words in said for words in ("radius 622.0 mm", "354.0 degrees", "159 mm across", "S source"))
+    assert "field of view" in (tmp_path / "orbit.svg").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (f"reconstruct {SCAN} --pixel-mm 4 --out a.nii", "orbit.txt: The scan's arc of 120 degrees is too short"),
+        ("reconstruct DOE_JANE --values counts --out a.nii", "Give --geometry"),
+        (f"reconstruct {SCAN} --out a.jpg", "Cannot tell the format"),
+        (f"reconstruct {SCAN} --shape 5,5 --out a.nii", "--shape takes 3"),
+        (f"correct {SCAN} --out a.nii --save-projections orbit.txt/a.mha", "Cannot write"),
+        (f"correct {SCAN} --volume ct.nii --out a.nii", "either a SCAN"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_leaves_nothing(command, save, scanner, exact_scan, tmp_path, line, message):
+    save(exact_scan(scanner(views=12, arc_deg=120)))
+    status, said = command(line)
+    assert (status, said.count("\n"), message in said) == (2, 1, True)
+    assert {path.name for path in tmp_path.iterdir()} == {"DOE_JANE", "orbit.txt"}
