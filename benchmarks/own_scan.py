@@ -42,12 +42,8 @@ def cylinder(data, out):
         inside & (distance_mm > 10),
     )
     print(*steps.notes, f"{ndimage.label(metal)[1]} metal parts", sep="\n")
-    print(
-        f"SD 1 to 4 mm from the metal, in its slices: {before[near].std():.0f} HU before, {after[near].std():.0f} after"
-    )
-    print(
-        f"Beyond 10 mm: changed by {np.sqrt(np.mean((after - before)[far] ** 2)):.0f} HU RMS; SD {before[far].std():.0f}"
-    )
+    print(f"SD 1 to 4 mm from the metal: {before[near].std():.0f} HU before, {after[near].std():.0f} after")
+    print(f"Beyond 10 mm: change {np.sqrt(np.mean((after - before)[far] ** 2)):.0f} HU RMS, SD {before[far].std():.0f}")
 
 
 def carm(data, out):
@@ -63,15 +59,15 @@ def carm(data, out):
     for name, counts in (images | {"flat": gain, "dark": 0 * gain}).items():
         tifffile.imwrite(folder / f"{name}.tif", np.rint(counts + 100).clip(0, 65535).astype(np.uint16))
     np.savetxt(out / "carm.txt", geometry.matrices.reshape(-1, 4))
-    options = "carm --geometry carm.txt --pixel-mm 2.464 --values counts --flat carm/flat.tif --dark carm/dark.tif --shape 36,120,120 --spacing-mm 1.5 --overwrite"
+    options = "carm --geometry carm.txt --pixel-mm 2.464 --values counts --flat carm/flat.tif "
+    options += "--dark carm/dark.tif --shape 36,120,120 --spacing-mm 1.5 --overwrite"
     twin = mp.fdk(simulated.twin, shape=(36, 120, 120), spacing_mm=1.5)
     for command in "reconstruct", "correct":
         subprocess.run(
             [sys.executable, "-m", "marpipe", command, *options.split(), "--out", f"{command}.nii"], cwd=out, check=True
         )
-        print(
-            f"{command}: {rmse(mp.read_volume(out / f'{command}.nii'), twin, mp.implant_mask(simulated.implants, twin)):.1f} HU"
-        )
+        error = rmse(mp.read_volume(out / f"{command}.nii"), twin, mp.implant_mask(simulated.implants, twin))
+        print(f"{command}: {error:.1f} HU")
 
 
 def volume(data, out):

@@ -63,7 +63,7 @@ def volume_correction_steps(ct: Volume, *, metal_hu: PositiveFloat = METAL_HU) -
         tissue = tissue - (artifact.hu - AIR_HU) * (hu[slab] != AIR_HU)  # exactly air is padding, or was clipped
     without_metal = hu.clone()
     without_metal[slab] = tissue
-    note = f"Metal was taken to be what is brighter than {metal_hu:g} HU, and slices {slab.start} to {slab.stop - 1} were scanned virtually."
+    note = f"Metal is what is over {metal_hu:g} HU. Slices {slab.start} to {slab.stop - 1} were scanned virtually."
     restored = ct.with_hu(torch.where(metal, hu, without_metal))
     return Correction(trace, filled, ct, ct.with_hu(without_metal), restored, (note, *filled.notes))
 

@@ -153,6 +153,8 @@ def test_wrong_units_and_sizes_are_named(tmp_path, keys, message):
         ("p.txt", "1 0 0 0\n0 1 0 0\n", "cut short"),
         ("p.txt", "1;0;0;0,5\n", "decimal commas"),
         ("p.txt", "1 0 0 0\n0 nan 0 0\n", ":2: 'nan' is not a number"),
+        ("p.txt", "name\nNaN\n1\n", ":2: 'NaN' is not a number"),
+        ("p.txt", "#DIV/0!,0,0,0\n", ":1: '#DIV/0!' is not a number"),
         ("p.txt", "", "no lines of numbers"),
         ("p.xml", "<RTKThreeDCircularGeometry><Projection>", "cut short"),
         ("p.xml", "<RTKThreeDCircularGeometry><Projection/></RTKThreeDCircularGeometry>", "view 0 is not 12"),
