@@ -37,7 +37,7 @@ summary:
 """
 EMPTY_STUDY = """
 parameters: {seed: 1}
-steps: {geometry: {stage: circular_geometry, views: $seed}}
+steps: {geometry: {stage: circular_geometry, views: $seed, rows: 2, columns: 2, pixel_mm: 1}}
 """
 
 
