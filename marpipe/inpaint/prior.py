@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Annotated
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional
 
@@ -17,6 +17,7 @@ from marpipe.inpaint.common import fill_trace, known_pixels
 from marpipe.inpaint.prior_solver import Level, Rays, fit_volume
 from marpipe.operators.biharmonic.fill import biharmonic_fill
 from marpipe.operators.projection import line_integrals, project
+from marpipe.segment.morphology import smoothed
 
 _OUTLINE = Level(across=32, along=32, steps=16, edge=2.6, rates=(0.3, 0.3))
 _SETTLING = replace(_OUTLINE, steps=8)
@@ -67,15 +68,22 @@ def multiview_prior(
 
 
 @stage
-def inpaint_prior(scan: Projections, trace: Trace, prior: Volume | None = None) -> Projections:
+def inpaint_prior(
+    scan: Projections, trace: Trace, prior: Volume | None = None, *, denoise_pixels: NonNegativeFloat = 0
+) -> Projections:
     """Fill the trace with the projections of a prior volume, plus the biharmonic fill of what they miss.
 
     Without a `prior`, it is `multiview_prior` of the scan. Any metal-free volume in the scanner's frame will do.
+
+    denoise_pixels: blurs what the prior misses by this standard deviation first, so that its noise is not carried
+        across the trace. 1 suits a noisy scan.
     """
 
     def fill(values: Tensor, mask: Tensor) -> Tensor:
         expected = reproject(prior or multiview_prior(scan, trace), scan).to(values.device)
-        return expected + biharmonic_fill(values - expected, mask)
+        known = (~mask).float()
+        missed, weight = (smoothed(part, denoise_pixels, axes=(1, 2)) for part in ((values - expected) * known, known))
+        return expected + biharmonic_fill(missed / weight.clamp(min=1e-6), mask)
 
     return fill_trace(scan, trace, fill)
 

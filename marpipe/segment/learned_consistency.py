@@ -9,7 +9,7 @@ from marpipe.core.grid import Grid
 from marpipe.operators.backprojection import backproject_values
 from marpipe.segment.morphology import dilate
 from marpipe.segment.survey import binned, first_reconstruction, unbinned
-from marpipe.segment.threshold import WIRE_START_SHARE, bright_trace
+from marpipe.segment.threshold import bright_trace
 from marpipe.segment.votes import QUORUM, Poll, shadow, voting_views
 from marpipe.segment.wires import stands_out
 
@@ -39,7 +39,7 @@ def consistent_trace(scan: Projections, marks: Tensor, threshold_hu: float) -> T
 
 
 def _agreed_and_bright(marks: Tensor, geometry: Geometry, first: Volume, threshold_hu: float) -> Tensor:
-    bright = (first.hu > WIRE_START_SHARE * threshold_hu) | stands_out(first.hu, first.spacing_mm[0])
+    bright = (first.hu > threshold_hu) | stands_out(first.hu, first.spacing_mm[0])
     voxels = bright.nonzero()
     return voxels[Poll(marks.float() - AGREEMENT, geometry, first.grid).mean(voxels) > _PASS_MARK]
 

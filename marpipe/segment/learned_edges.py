@@ -2,22 +2,23 @@
 
 from torch import Tensor
 
-from marpipe.inpaint.biharmonic import biharmonic_fill
-from marpipe.segment.morphology import dilate
+from marpipe.operators.biharmonic.fill import biharmonic_fill
+from marpipe.segment.morphology import dilate, smoothed
 from marpipe.segment.survey import unbinned
 from marpipe.simulate.scan import TRACE_THRESHOLD
 
 REACHES_PIXELS = (2, 1)  # how far the edge may move outwards in each pass
 FILL_ERROR = 0.005  # of the smooth fill, a pixel or two from known ones
 NETWORK_WEIGHT, NETWORK_LIMIT = 0.5, 2.0  # the limit lets plain metal outvote a network that is sure and wrong
+RIDGE_GAIN = 3.0
 _NOISE_VIEWS = 8
 
 
 def trimmed(values: Tensor, coarse: Tensor, guess: Tensor, log_odds: Tensor, size: int) -> Tensor:
     """The pixels of `values` near the guess where metal adds more than 0.05, which defines the true trace.
 
-    What metal adds is what the scan holds above a smooth fill from round the guess. The noisier that is, the more the
-    network's `log_odds` count. They, `coarse` and `guess` are binned by `size`.
+    What metal adds is what the scan holds above a smooth fill from round the guess. Where that is noisy, or crosses
+    a sharp bone, the network's `log_odds` count for more. They, `coarse` and `guess` are binned by `size`.
     """
     belief = (NETWORK_WEIGHT * log_odds).clamp_(-NETWORK_LIMIT, NETWORK_LIMIT)
     noise_in_air = _noise_in_air(values)
@@ -25,11 +26,18 @@ def trimmed(values: Tensor, coarse: Tensor, guess: Tensor, log_odds: Tensor, siz
         region = dilate(guess, reach, axes=(1, 2))
         covered = region.all(dim=(1, 2), keepdim=True)
         tissue = biharmonic_fill(coarse, region & ~covered)
-        limit = tissue + TRACE_THRESHOLD - belief * (FILL_ERROR + noise_in_air * (tissue / 2).exp())
+        doubt = FILL_ERROR + noise_in_air * (tissue / 2).exp() + RIDGE_GAIN * _ridges(tissue)
+        limit = tissue + TRACE_THRESHOLD - belief * doubt
         limit.masked_fill_(covered, -1)  # such a view has nothing to fill from, so all of it stays
         guess = region & (coarse > limit)
     shape = values.shape[1:]
     return (values > unbinned(limit, size, *shape)) & (unbinned(region.float(), size, *shape) > 0.5)
+
+
+def _ridges(tissue: Tensor) -> Tensor:
+    """How far the neighbourhood is from smooth, leaving out most of its noise."""
+    soft = smoothed(tissue, 0.8, axes=(1, 2))
+    return dilate((soft - smoothed(soft, 1.1, axes=(1, 2))).abs_(), 2, axes=(1, 2))
 
 
 def _noise_in_air(values: Tensor) -> Tensor:

@@ -45,9 +45,9 @@ def binned_mask(mask: Tensor, size: int) -> Tensor:
     return mask.unfold(1, size, size).unfold(2, size, size).any(dim=(3, 4))
 
 
-def unbinned(values: Tensor, size: int, rows: int, columns: int) -> Tensor:
+def unbinned(values: Tensor, size: int, rows: int, columns: int, mode: str = "bilinear") -> Tensor:
     """Binned values interpolated back to the detector's own pixels."""
     if size > 1:
-        values = F.interpolate(values[:, None], scale_factor=size, mode="bilinear")[:, 0]
+        values = F.interpolate(values[:, None], scale_factor=size, mode=mode)[:, 0]
         values = F.pad(values, (0, columns % size, 0, rows % size), "replicate")
     return values
