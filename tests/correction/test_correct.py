@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+import torch
+
+import marpipe as mp
+from marpipe.simulate.shapes import Bead, Screw
+
+
+def rmse(scan, measured):
+    twin = mp.fdk(measured.twin)
+    regions = mp.scoring_regions(twin, mp.implant_mask(measured.implants, twin))
+    return float((mp.fdk(scan).hu - twin.hu)[regions.limb].square().mean().sqrt())
+
+
+@pytest.fixture(scope="module")
+def steps(screwed):
+    return mp.correction_steps(screwed.scan)
+
+
+def test_each_method_beats_the_last_and_correct_halves_nmars_error(screwed, steps):
+    bare = mp.segment_learned(screwed.scan, margin_pixels=0)
+    fills = mp.inpaint_linear(screwed.scan, bare), mp.inpaint_nmar(screwed.scan, bare)
+    uncorrected, linear, nmar, corrected = (rmse(scan, screwed) for scan in (screwed.scan, *fills, steps.filled))
+    assert nmar < linear
+    assert corrected < min(0.5 * nmar, 0.25 * uncorrected)
+
+
+def test_the_steps_fit_together(screwed, steps):
+    outside = ~steps.trace.numpy()
+    assert np.array_equal(steps.filled.numpy()[outside], screwed.scan.numpy()[outside])
+    assert torch.equal(steps.without_metal.hu, mp.fdk(steps.filled).hu)
+    assert torch.equal(steps.uncorrected.hu, mp.fdk(screwed.scan).hu)
+    assert steps.without_metal.hu.max() < 3000 < 10000 < steps.volume.hu.max()
+    assert "% of the detector" in steps.notes[-1]
+
+
+@pytest.mark.parametrize(("kv", "photons"), [(110, 1e5), (80, 5e3)])
+def test_without_metal_it_is_plain_fdk(simulate, kv, photons):
+    scan = simulate([], kv=kv, photons=photons).scan
+    settings = {"shape": (10, 40, 40), "spacing_mm": 1.5, "filter": "hann"}
+    assert torch.equal(mp.correct(scan, **settings).hu, mp.fdk(scan, **settings).hu)
+
+
+def test_a_trace_of_another_scan_is_refused(screwed, scanner):
+    with pytest.raises(mp.MarpipeError, match="different geometries"):
+        mp.correct(screwed.scan, mp.Trace(np.zeros((3, 48, 96), bool), scanner(3)))
+
+
+def test_a_fracture_beside_the_screw_survives(limb, screwed, steps):
+    hurt = mp.simulate_scan(mp.cut_fracture(limb, screwed.implants), screwed.implants, screwed.scan.geometry)
+    true = mp.fdk(hurt.clean).hu - mp.fdk(screwed.clean).hu
+    kept = mp.correction_steps(hurt.scan).without_metal.hu - steps.without_metal.hu
+    assert kept[true < -500].sum() / true[true < -500].sum() == pytest.approx(1, abs=0.2)
+
+
+def test_a_large_detector_is_filled_in_bins(simulate, implant, scanner):
+    measured = simulate([implant(Bead(3), "steel", at_mm=(-12, 5, 0))], scanner(8, 61, 701, 0.16))
+    filled = mp.fill_metal(measured.scan, measured.trace).values
+    near = mp.widen_trace(measured.trace, margin_pixels=3).mask
+    assert torch.equal(filled[~near], measured.scan.values[~near])
+    error, metal = ((values - measured.clean.values)[near].abs().mean() for values in (filled, measured.scan.values))
+    assert error < 0.05 * metal
+
+
+def test_the_halo_is_taken_off_the_border_and_the_borders_noise_stays(simulate, implant):
+    measured = simulate([implant(Screw(4.5, 20), "steel", tilt_deg=20, at_mm=(-16, 0, 0))], photons=1e4)
+    border = mp.widen_trace(measured.trace).mask & ~measured.trace.mask
+    cleaned = mp.remove_halo(measured.scan, measured.trace).values
+    assert torch.equal(cleaned[~border], measured.scan.values[~border])
+    before, after = ((values - measured.twin.values)[border] for values in (measured.scan.values, cleaned))
+    assert after.mean().abs() < 0.25 * before.mean()
+    assert after.square().mean() < 0.6 * before.square().mean()
+
+
+def test_nmar_carries_a_bones_shadow_across_the_trace_and_copes_with_air(limb, scanner):
+    scan = mp.project(limb, scanner(90, 8))
+    for x_mm, gain in (-14, 0.5), (-27, 1):  # in soft tissue; just outside the skin
+        pose = np.eye(4)
+        pose[0, 3] = x_mm
+        trace = mp.metal_trace(mp.Implants((mp.Implant(Screw(3, 40), pose, "steel"),)), scan.geometry)
+        # This limb is unblurred, and has no spongy bone.
+        fills = mp.inpaint_linear(scan, trace), mp.inpaint_nmar(scan, trace, smoothing_mm=0, bone_hu=600)
+        linear, nmar = ((fill.values - scan.values).abs() for fill in fills)
+        assert nmar.sum() < gain * linear.sum()
