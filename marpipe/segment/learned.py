@@ -19,6 +19,8 @@ from marpipe.segment.learned_edges import trimmed
 from marpipe.segment.survey import bin_size, binned
 from marpipe.segment.threshold import MARGIN_PIXELS, THRESHOLD_HU, widen_trace
 
+COARSEST_PIXEL_MM = 1.5  # at the isocentre; under coarser pixels than the training's, a whole limb looks like metal
+
 
 @stage
 def segment_learned(
@@ -32,6 +34,7 @@ def segment_learned(
 
     A mark counts only where the other views agree and, inside the field of view, a first reconstruction is bright.
     What `segment_threshold` finds is always added. The edge is then put where the metal adds 0.05 to the scan.
+    Pixels coarser than 1.5 mm at the isocentre are not shown to the network.
 
     margin_pixels: how far the trace is widened; 0 leaves the margin out.
     threshold_hu: what is brighter is metal, whatever the network says.
@@ -40,7 +43,8 @@ def segment_learned(
     scan = scan.with_values(move(scan.values.detach(), compute_device(scan.values)))
     size = bin_size(scan)
     coarse = binned(scan, size)
-    log_odds = _log_odds(coarse.values, weights)
+    familiar = coarse.geometry.pixel_at_isocenter_mm <= COARSEST_PIXEL_MM
+    log_odds = _log_odds(coarse.values, weights) if familiar else torch.zeros_like(coarse.values)
     guess = consistent_trace(coarse, log_odds > 0, threshold_hu)
     if not guess.any():
         return Trace(guess.new_zeros(scan.shape), scan.geometry)

@@ -1,6 +1,7 @@
 """Keeping only those of the network's marks that one object in space explains."""
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from marpipe.core.data import Projections, Volume
@@ -15,14 +16,16 @@ from marpipe.segment.wires import stands_out
 
 AGREEMENT = 0.85  # the share of the views that see a voxel which must have marked it
 HULL_SCALE = 3  # the hull's grid is this many times as wide and as coarse as the first reconstruction's
+THIN_PIXELS = 4  # half the width of the widest mark that is thin
+INNER_FIELD = 0.75  # of its radius
 _PASS_MARK = (1 - AGREEMENT) * QUORUM
 
 
 def consistent_trace(scan: Projections, marks: Tensor, threshold_hu: float) -> Tensor:
     """The shadow of the metal that is certain, and the marks in the shadow of all that the views agree on.
 
-    Metal is certain where the threshold finds it, or where the views agree on a bright voxel. With none of that, and
-    nothing agreed outside the field of view, the marks were bone, and the trace is empty.
+    Metal is certain where the threshold finds it, or where the views agree on a bright voxel. With none of that, the
+    marks were bone and the trace is empty, unless they agree only on something beside the field of view.
     """
     first = first_reconstruction(scan)
     views = voting_views(scan.geometry)
@@ -31,7 +34,7 @@ def consistent_trace(scan: Projections, marks: Tensor, threshold_hu: float) -> T
     certain = bright_trace(scan, first, threshold_hu, scan.geometry, agreed)
 
     hull, grid = _hull(marks[views], voters, first.grid)
-    if not certain.any() and not (hull & hull.new_tensor(_beside_field(grid, scan.geometry))).any():
+    if not certain.any() and not _only_beside_field(hull, grid, scan.geometry):
         return certain
     size = min(HULL_SCALE, *scan.shape[1:])
     vouched = unbinned(shadow(hull, grid, binned(scan, size).geometry).float(), size, *scan.shape[1:]) > 0
@@ -39,9 +42,13 @@ def consistent_trace(scan: Projections, marks: Tensor, threshold_hu: float) -> T
 
 
 def _agreed_and_bright(marks: Tensor, geometry: Geometry, first: Volume, threshold_hu: float) -> Tensor:
-    bright = (first.hu > threshold_hu) | stands_out(first.hu, first.spacing_mm[0])
-    voxels = bright.nonzero()
-    return voxels[Poll(marks.float() - AGREEMENT, geometry, first.grid).mean(voxels) > _PASS_MARK]
+    """Only thin metal is fainter than the threshold, so only thin marks speak for a voxel that merely stands out."""
+    wide = dilate(~dilate(~marks, THIN_PIXELS, axes=(1, 2)), THIN_PIXELS, axes=(1, 2))
+    agreed = []
+    for bright, votes in (first.hu > threshold_hu, marks), (stands_out(first.hu, first.spacing_mm[0]), marks & ~wide):
+        voxels = bright.nonzero()
+        agreed.append(voxels[Poll(votes.float() - AGREEMENT, geometry, first.grid).mean(voxels) > _PASS_MARK])
+    return torch.cat(agreed)
 
 
 def _hull(marks: Tensor, geometry: Geometry, fine: Grid) -> tuple[Tensor, Grid]:
@@ -54,6 +61,8 @@ def _hull(marks: Tensor, geometry: Geometry, fine: Grid) -> tuple[Tensor, Grid]:
     return backproject_values(ballots, geometry, grid) > _PASS_MARK * geometry.views, grid
 
 
-def _beside_field(grid: Grid, geometry: Geometry) -> np.ndarray:
+def _only_beside_field(hull: Tensor, grid: Grid, geometry: Geometry) -> bool:
+    """Marks that agree on the middle of the field, where FDK shows no metal, are not to be trusted beside it either."""
     _, y, x = grid.axes_mm()
-    return np.hypot(y[:, None], x) > geometry.field_of_view_mm[1] / 2
+    radii = (np.hypot(y[:, None], x) / (geometry.field_of_view_mm[1] / 2))[hull.any(dim=0).numpy(force=True)]
+    return bool(len(radii) and radii.max() > 1 and radii.min() > INNER_FIELD)

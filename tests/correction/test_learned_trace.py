@@ -48,3 +48,13 @@ def test_the_other_views_mend_a_missed_view_and_drop_a_stray_mark(monkeypatch, s
 def test_marks_that_agree_on_bone_are_no_metal(monkeypatch, simulate, implant, scanner):
     with_marks(monkeypatch, mp.metal_trace(mp.Implants((implant(Bead(4), "steel", at_mm=(12, 0, 0)),)), scanner()).mask)
     assert not mp.segment_learned(simulate([]).scan).mask.any()
+
+
+def test_a_network_that_marks_the_whole_limb_does_no_harm(monkeypatch, simulate):
+    scan = simulate([], photons=5e3).scan
+    with_marks(monkeypatch, scan.values > 0.05)
+    assert not mp.segment_learned(scan).mask.any()
+
+
+def test_pixels_coarser_than_the_trainings_find_no_false_metal(simulate, scanner):
+    assert not mp.segment_learned(simulate([], scanner(30, 12, 24, 4.6)).scan).mask.any()
