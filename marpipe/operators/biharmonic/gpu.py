@@ -156,7 +156,8 @@ def _solve(
         place, live = _block(places, start, stop)
         tl.store(residual + place, -_bend(image, place, rows, columns), live)
     error = _precondition(residual, scratch, places, starts, levels, depth)
-    first_error, last_error = error, error
+    # Triton 3.6 does not carry a variable round a loop if it starts as an alias of what the loop assigns to it.
+    first_error, last_error = error, 2 * error
     done = 0
     while (error > first_error * _TOLERANCE) & (done < _MAX_ITERATIONS):
         kept = error / last_error
