@@ -1,4 +1,4 @@
-# The weights of inpaint_mpn.
+# The shipped weights of inpaint_mpn.
 model: mpn
 data: null                  # a pack from `marpipe pack`, or a folder of metal-free CTs
 patient_pattern: "(sts[0-9]+|vhf)$"   # the part of a file's name that identifies its patient; else the whole name
@@ -10,8 +10,8 @@ credits:
     doi 10.1007/s10278-013-9622-7. Cropped by Alex Zwanenburg for the IBSI.
   "*_vhf": Visible Human Female, courtesy of the U.S. National Library of Medicine.
 network: {widths: [32, 64, 96, 96, 96], blocks: [1, 1, 1, 1, 1]}
-examples: {count: 16000, repeats: {"knee*": 4}}
-schedule: {minutes: 1.5, piece_minutes: 9}
+examples: {count: 8000, repeats: {"knee*": 4}}
+schedule: {minutes: 9, steps: 5000, learning_rate: 0.005, piece_minutes: 9}
 on_cpu:
   network: {widths: [24, 32, 48], blocks: [1, 1, 1]}
   examples.count: 800

@@ -1,4 +1,4 @@
-# The weights of inpaint_score and inpaint_score_samples.
+# The shipped weights of inpaint_score and inpaint_score_samples.
 model: score
 data: null                  # a pack from `marpipe pack`, or a folder of metal-free CTs
 patient_pattern: "(sts[0-9]+|vhf)$"   # the part of a file's name that identifies its patient; else the whole name
@@ -10,8 +10,8 @@ credits:
     doi 10.1007/s10278-013-9622-7. Cropped by Alex Zwanenburg for the IBSI.
   "*_vhf": Visible Human Female, courtesy of the U.S. National Library of Medicine.
 network: {widths: [64, 96, 128, 128, 128], blocks: [1, 2, 2, 1, 1]}
-examples: {count: 40000, repeats: {"knee*": 4}}
-schedule: {minutes: 6.5, piece_minutes: 9}
+examples: {count: 12000, repeats: {"knee*": 4}}
+schedule: {minutes: 3.3, learning_rate: 0.004, piece_minutes: 9}
 on_cpu:
   network: {widths: [24, 32, 48], blocks: [1, 1, 2]}
   examples.count: 1100

@@ -1,4 +1,4 @@
-# The weights of inpaint_score_pc.
+# The shipped weights of inpaint_score_pc.
 model: score_pc
 data: null                  # a pack from `marpipe pack`, or a folder of metal-free CTs
 patient_pattern: "(sts[0-9]+|vhf)$"   # the part of a file's name that identifies its patient; else the whole name
@@ -10,8 +10,8 @@ credits:
     doi 10.1007/s10278-013-9622-7. Cropped by Alex Zwanenburg for the IBSI.
   "*_vhf": Visible Human Female, courtesy of the U.S. National Library of Medicine.
 network: {widths: [32, 64, 96, 128, 128], blocks: [1, 2, 2, 1, 1]}
-examples: {count: 24000, repeats: {"knee*": 4}}
-schedule: {minutes: 3, piece_minutes: 9}
+examples: {count: 14000, repeats: {"knee*": 4}}
+schedule: {minutes: 9, steps: 11000, learning_rate: 0.005, piece_minutes: 9}
 on_cpu:
   network: {widths: [24, 32, 48], blocks: [1, 1, 1]}
   examples.count: 1100

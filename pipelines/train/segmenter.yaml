@@ -1,4 +1,4 @@
-# The weights of segment_learned.
+# The shipped weights of segment_learned.
 model: segmenter
 data: null                  # a pack from `marpipe pack`, or a folder of metal-free CTs
 patient_pattern: "(sts[0-9]+|vhf)$"   # the part of a file's name that identifies its patient; else the whole name
@@ -10,8 +10,8 @@ credits:
     doi 10.1007/s10278-013-9622-7. Cropped by Alex Zwanenburg for the IBSI.
   "*_vhf": Visible Human Female, courtesy of the U.S. National Library of Medicine.
 network: {widths: [32, 48, 64, 64, 64], blocks: [1, 1, 1, 1, 1]}
-examples: {count: 8000, repeats: {"knee*": 4}}
-schedule: {minutes: 1, piece_minutes: 9}
+examples: {count: 6000, repeats: {"knee*": 4}}
+schedule: {minutes: 9, steps: 4000, learning_rate: 0.006, piece_minutes: 9}
 on_cpu:
   network: {widths: [16, 32, 48], blocks: [1, 1, 1]}
   examples.count: 500
