@@ -73,15 +73,16 @@ def carm(data, out):
 def volume(data, out):
     distances = {"source_to_isocenter_mm": 622, "source_to_detector_mm": 1164}
     geometry = mp.Geometry.circular(views=480, rows=26, columns=128, pixel_mm=2.32, **distances)
-    for name, seed, material in (("010", 2, "steel"), ("010", 1, "titanium"), ("051", 4, "cobalt_chrome")):
-        knee = mp.load_knee(ct=data / f"ct/train/knee_sts{name}.nii.gz", spacing_mm=1)
+    knee = mp.load_knee(ct=data / "ct/train/knee_sts010.nii.gz", spacing_mm=1)
+    for seed, material, kernel in ((2, "steel", "hann"), (1, "titanium", "hann"), (2, "steel", "ram-lak")):
         implants = mp.place_implants(knee, seed=seed, material=material, within_mm=20)
         simulated = mp.simulate_scan(knee, implants, geometry)
-        ct, twin = (mp.fdk(scan, shape=(20, 126, 126), spacing_mm=1.25) for scan in (simulated.scan, simulated.twin))
+        settings = {"shape": (20, 126, 126), "spacing_mm": 1.25, "filter": kernel}
+        ct, twin = (mp.fdk(scan, **settings) for scan in (simulated.scan, simulated.twin))
         steps = mp.volume_correction_steps(ct)
         before, after = (rmse(hu, twin, mp.implant_mask(implants, twin)) for hu in (ct, steps.volume))
-        print(f"knee_sts{name} {material:14}{before:6.1f} to {after:6.1f} HU ({after / before:.2f})", flush=True)
-        mp.write_correction_report(steps, None, out / f"{material}.report.html", overwrite=True)
+        print(f"{material:10}{kernel:10}{before:6.1f} to {after:6.1f} HU ({after / before:.2f})", flush=True)
+        mp.write_correction_report(steps, None, out / f"{material}-{kernel}.report.html", overwrite=True)
 
 
 if __name__ == "__main__":

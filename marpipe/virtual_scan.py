@@ -17,10 +17,11 @@ from marpipe.segment.morphology import bounding_box, dilate, large_parts
 METAL_HU = 2500.0
 SMALLEST_PART_MM3 = 2.0
 BLOOM_SHARE, BLOOM_REACH_MM = 0.25, 3.0  # a voxel under this share of the brightest within reach is no metal
-MARGIN_MM = 1.0
+HALO_SHARE, HALO_REACH_MM = 0.45, 5.0  # of the threshold; bloom and the faint stretches of wires must be hidden too
+MARGIN_MM = 2.0
 CONTEXT_SLICES = 6  # beyond the metal, for the fill to lean on
 DISTANCE = 100  # in widths of the CT; so nearly parallel a beam keeps the slices apart
-PASSES = 4  # projecting and reconstructing blur, so one pass leaves the finest streaks in
+PASSES = 2  # projecting and reconstructing blur, so one pass leaves the finest streaks in
 
 
 @stage
@@ -28,7 +29,8 @@ def correct_volume(ct: Volume, *, metal_hu: PositiveFloat = METAL_HU) -> Volume:
     """Reduce the metal artifacts in a reconstructed CT. One without metal comes back unchanged.
 
     The CT is projected and the metal's trace is filled. What the fill took away is reconstructed and subtracted, so
-    the CT itself is never resampled. Where the measured scan exists, `correct` does better.
+    the CT itself is never resampled. It smooths the bone beside the metal, so against mild streaks it can do harm.
+    Where the measured scan exists, `correct` does better.
 
     metal_hu: what is brighter is metal. Cortical bone reaches about 2000 HU, and many CTs are clipped at 3071.
     """
@@ -50,9 +52,12 @@ def volume_correction_steps(ct: Volume, *, metal_hu: PositiveFloat = METAL_HU) -
 
     slab = bounding_box(metal, CONTEXT_SLICES)[0]
     grid = Grid(hu[slab].shape, ct.spacing_mm)
-    geometry, hidden = _scanner(grid), _grown(metal[slab], grid, MARGIN_MM)
+    halo = (hu[slab] > HALO_SHARE * metal_hu) & _grown(metal[slab], grid, HALO_REACH_MM)
+    geometry, hidden = _scanner(grid), _grown(halo, grid, MARGIN_MM)
     trace = Trace(line_integrals(hidden.float(), grid, geometry) > 0.5 * min(grid.spacing_mm[1:]), geometry)
-    tissue = torch.where(metal[slab], 0, hu[slab])  # metal's sharp edges would ring when they are subtracted
+    tissue = torch.where(
+        halo, HALO_SHARE * metal_hu / 2, hu[slab]
+    )  # metal's sharp edges would ring when they are subtracted
     filled = None
     for _ in range(PASSES):
         # Not `project`, which would clip the dark streaks at air.
@@ -61,6 +66,7 @@ def volume_correction_steps(ct: Volume, *, metal_hu: PositiveFloat = METAL_HU) -
         surplus = scan.with_values((scan.values - filled.values) * trace.mask)
         artifact = fdk(surplus, shape=grid.shape, spacing_mm=grid.spacing_mm, extrapolate=False, outside="keep")
         tissue = tissue - (artifact.hu - AIR_HU) * (hu[slab] != AIR_HU)  # exactly air is padding, or was clipped
+    assert filled
     without_metal = hu.clone()
     without_metal[slab] = tissue
     note = f"Metal is what is over {metal_hu:g} HU. Slices {slab.start} to {slab.stop - 1} were scanned virtually."
@@ -82,11 +88,14 @@ def _grown(values: torch.Tensor, grid: Grid, reach_mm: float) -> torch.Tensor:
 
 
 def _scanner(grid: Grid) -> Geometry:
-    """One row a slice. With an odd count of views, those of the second half turn fall between those of the first."""
-    width_mm, pixel_mm = float(np.hypot(*grid.size_mm[1:])), min(grid.spacing_mm[1:])
+    """One row a slice, and two columns a voxel, since a coarser scan adds moiré.
+
+    With an odd count of views, those of the second half turn fall between those of the first.
+    """
+    width_mm, pixel_mm = float(np.hypot(*grid.size_mm[1:])), min(grid.spacing_mm[1:]) / 2
     columns = int(width_mm / pixel_mm) + 2
     return Geometry.circular(
-        views=max(columns, 90) | 1,
+        views=max(3 * columns // 4, 90) | 1,
         source_to_isocenter_mm=DISTANCE * width_mm,
         source_to_detector_mm=2 * DISTANCE * width_mm,
         rows=grid.shape[0],

@@ -50,7 +50,7 @@ def write_dicom_series(image: "sitk.Image", folder: Path, *, in_hu: bool, overwr
         for index, plane in enumerate(values):
             dataset = Dataset()
             dataset.file_meta = FileMetaDataset()
-            dataset.update(shared)
+            dataset.update(shared)  # type: ignore[arg-type]
             dataset.InstanceNumber, dataset.SOPInstanceUID = index + 1, uid.generate_uid(None)
             dataset.ImagePositionPatient = list(map(_decimal, image.TransformIndexToPhysicalPoint((0, 0, index))))
             stored = np.rint((plane.astype(np.float64) - intercept) / slope).clip(0, _LEVELS).astype(np.uint16)

@@ -36,7 +36,7 @@ def orient_images(images: Images, *, turn_deg: Turn = 0, flip_rows: bool = False
         images,
         shape=(len(images), *images.shape[1:][::order]),  # type: ignore[arg-type]
         load=partial(_oriented, images, turn_deg // 90, flips),
-        pixel_mm=images.pixel_mm and images.pixel_mm[::order],
+        pixel_mm=images.pixel_mm and images.pixel_mm[::order],  # type: ignore[arg-type]
         placement=None,
         flat=images.flat and again(images.flat),
         dark=images.dark and again(images.dark),

@@ -55,7 +55,7 @@ def open_file(path: Path, layout: Layout) -> Images:
             case "PNG":
                 return _open_png(path)
             case "NPY":
-                return Images(path, _mapped(path).shape, partial(_mapped, path))  # type: ignore[arg-type]
+                return Images(path, _mapped(path).shape, partial(_mapped, path))
             case "NPZ":
                 return _open_archive(path, layout.dataset)
             case "HDF5":
@@ -71,8 +71,8 @@ def _open_tiff(path: Path) -> Images:
     import tifffile
 
     with tifffile.TiffFile(path) as file:
-        pages = [page for page in file.pages if not page.keyframe.is_reduced]
-        first = pages[0].keyframe
+        pages = [page for page in file.pages if not page.aspage().is_reduced]
+        first = pages[0].aspage()
         # ImageJ lists only the first page of a very large stack. tifffile saves a stack of 3 or 4 as colour planes.
         whole = len(pages) == 1 and "YXS" not in file.series[0].axes
         shape = stack_shape(file.series[0].shape, path) if whole else (len(pages), first.imagelength, first.imagewidth)
@@ -89,7 +89,7 @@ def _tiff_frames(path: Path, whole: tuple[int, int, int] | None) -> Iterator[np.
         if whole:
             yield from file.asarray().reshape(whole)
         else:
-            yield from (page.asarray() for page in file.pages if not page.keyframe.is_reduced)
+            yield from (page.asarray() for page in file.pages if not page.aspage().is_reduced)
 
 
 def _open_png(path: Path) -> Images:
