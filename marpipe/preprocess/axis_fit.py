@@ -73,7 +73,7 @@ def _best_match(rays: OppositeRays, geometry: Geometry) -> tuple[float, float]:
     def agreement(shifts: np.ndarray, lean: float, damping: float, order: int) -> np.ndarray:
         places = np.broadcast_arrays(np.arange(len(rises))[:, None], shifts + lean * rises[:, None])
         products, squares = (ndimage.map_coordinates(part, places, order=order).sum(axis=0) for part in sums)
-        return products / (squares + damping * sums[1].sum(axis=0).max())
+        return products / (squares + damping * sums[1].sum(axis=0).max() + 1e-30)
 
     # Damping keeps a chance match between two faint rims from winning.
     scores = np.array([agreement(np.arange(sums.shape[2]), lean, 0.05, 1) for lean in LEANS])
