@@ -73,7 +73,9 @@ def picture_projections(
     """
     require_same_geometry(filled, reference)
     require_same_geometry(filled, trace)
-    result, truth, mask = (upright_view(filled, values, view) for values in (filled.values, reference.values, trace.mask))
+    result, truth, mask = (
+        upright_view(filled, values, view) for values in (filled.values, reference.values, trace.mask)
+    )
     unit, aspect, peak = "line integral", detector_aspect(filled), _peak(truth)
     grey = Scale(round(peak / 4, 1), peak, unit, marked="to fill")
     shared = {"truth": truth, "to fill": np.where(mask, np.nan, truth)}

@@ -101,7 +101,14 @@ def _source_distance_mm(geometry: Geometry) -> float:
 
 def _beam_height_mm(geometry: Geometry, radius_mm: float) -> float:
     """How far from z = 0 the rays reach, this far beyond the rotation axis."""
-    return geometry.field_of_view_mm[0] / 2 * (1 + radius_mm / _source_distance_mm(geometry))
+    return _corner_height_mm(geometry) * (1 + radius_mm / _source_distance_mm(geometry))
+
+
+def _corner_height_mm(geometry: Geometry) -> float:
+    """How far from z = 0 the rays reach at the isocentre. A turned detector's corners rise above the field of view."""
+    rises = np.abs(geometry.row_steps[:, 2]) * geometry.rows + np.abs(geometry.column_steps[:, 2]) * geometry.columns
+    depth, source = geometry.matrices[:, 2, 3], geometry.sources[:, 2]
+    return float((np.abs(source + (geometry.centers[:, 2] - source) * depth) + rises / 2 * depth).max())
 
 
 def _span(indices: np.ndarray) -> slice:

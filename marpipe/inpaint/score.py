@@ -1,6 +1,5 @@
 """The default fill: a conditional score model that also uses what the other views saw."""
 
-import math
 from pathlib import Path
 from typing import Annotated
 
@@ -27,6 +26,11 @@ Weights = Annotated[Path | None, IfNone(weight_file(ConditionalScore))]
 FEWEST_PRIOR_VIEWS = 20
 
 _WITH_PRIOR, _WITHOUT_PRIOR = "the network with the prior", "the network without the prior"
+# `inpaint_prior` is no candidate: every other view sees a probe, unlike a trace, so probes flatter it.
+_CLASSICAL: dict[str, Candidate] = {
+    "biharmonic": lambda values, mask, _: biharmonic_fill(values, mask),
+    "linear": lambda values, mask, _: linear_fill(values, mask),
+}
 
 
 @stage
@@ -52,7 +56,7 @@ def inpaint_score(
     choice, notes = next(iter(priors)), scan.notes
     if probes.any():
         candidates = {name: _network_fill(model, projected) for name, projected in priors.items()}
-        candidates |= _classical_fills(seen)
+        candidates |= _CLASSICAL
         errors = probe_errors(candidates, values, mask, probes)
         choice = min(errors, key=errors.__getitem__)
         listed = ", ".join(f"{name} {error:.4f}" for name, error in errors.items())
@@ -123,8 +127,8 @@ def _estimate(model: ConditionalScore, condition: Condition) -> tuple[Tensor, Te
     for views in track(view_batches(condition.mask), "Filling with the score model"):
         estimate = model.estimate(condition.select(views).channels())
         filled[views] += estimate.correction
-        deviation[views] = estimate.deviation
-    return filled, math.sqrt(math.pi / 2) * deviation * condition.mask
+        deviation[views] = model.standard_deviation(estimate)
+    return filled, deviation * condition.mask
 
 
 def _network_fill(model: ConditionalScore, prior: Tensor | None) -> Candidate:
@@ -132,13 +136,3 @@ def _network_fill(model: ConditionalScore, prior: Tensor | None) -> Candidate:
         return _estimate(model, condition_on(values, mask, None if prior is None else prior[views]))[0]
 
     return fill
-
-
-def _classical_fills(prior: Tensor | None) -> dict[str, Candidate]:
-    fills: dict[str, Candidate] = {
-        "biharmonic": lambda values, mask, _: biharmonic_fill(values, mask),
-        "linear": lambda values, mask, _: linear_fill(values, mask),
-    }
-    if prior is not None:
-        fills["the prior alone"] = lambda values, mask, views: condition_on(values, mask, prior[views]).guided
-    return fills

@@ -4,6 +4,7 @@ import math
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,6 +15,8 @@ from marpipe.learning.unet import NetworkSize, UNet
 
 SIGMA_MIN, SIGMA_MAX = 0.03, 80.0
 RESIDUAL = 0.02  # the typical error of a biharmonic fill
+NORMAL_95TH_PERCENTILE = 1.645
+_STD_PER_DEVIATION = math.sqrt(math.pi / 2)  # of a normal distribution
 _NO_SIGNAL = 1.0  # the network's time for an infinite noise level
 
 
@@ -56,10 +59,12 @@ class ConditionalScore(Model):
     """
 
     kind = "score"
+    widening: Tensor
 
     def __init__(self, size: NetworkSize) -> None:
         super().__init__(size)
         self.unet = UNet(size, inputs=12, outputs=2, timed=True)
+        self.register_buffer("widening", torch.zeros(2))  # power and log gain; see `calibrate`
 
     def estimate(self, channels: list[Tensor]) -> Estimate:
         nothing = torch.zeros_like(channels[1])
@@ -78,7 +83,27 @@ class ConditionalScore(Model):
         """A correction to the guided fill, drawn from the posterior."""
         sigmas = falling_levels(SIGMA_MAX, SIGMA_MIN, steps, noise.device)
         remainder = probability_flow(partial(self.denoise, channels=channels, estimate=estimate), noise, sigmas)
-        return estimate.correction + estimate.deviation * remainder
+        return estimate.correction + self.standard_deviation(estimate) * remainder / _STD_PER_DEVIATION
+
+    def standard_deviation(self, estimate: Estimate) -> Tensor:
+        power, log_gain = self.widening
+        return _STD_PER_DEVIATION * estimate.deviation * (estimate.deviation / RESIDUAL) ** power * log_gain.exp()
+
+    @torch.no_grad()
+    def calibrate(self, batches: list[Batch]) -> None:
+        """The network is too sure of anatomy like its training's. Fit a power law that makes 90% intervals hold."""
+        pairs = []
+        for batch in batches:
+            estimate = self.estimate(Condition(*(batch[name] for name in Condition._fields)).channels())
+            error = batch["truth"] - batch["guided"] - estimate.correction
+            pairs.append(torch.stack([estimate.deviation, error.abs()])[:, batch["mask"]])
+        deviation, error = torch.cat(pairs, dim=1).numpy(force=True)
+        fifths = np.array_split(deviation.argsort(), 5)
+        sizes = [np.median(deviation[fifth]) / RESIDUAL for fifth in fifths]
+        reaches = [np.quantile(error[fifth] / deviation[fifth], 0.9) for fifth in fifths]
+        factors = np.clip(np.divide(reaches, NORMAL_95TH_PERCENTILE * _STD_PER_DEVIATION), 0.2, 5)
+        fitted = np.linalg.lstsq(np.vander(np.log(sizes), 2), np.log(factors), rcond=1e-2)[0]
+        self.widening.copy_(torch.from_numpy(fitted))
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         mask = batch["mask"]

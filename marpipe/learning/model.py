@@ -22,6 +22,9 @@ class Model(nn.Module):
         """Named terms, whose sum is minimised."""
         raise NotImplementedError
 
+    def calibrate(self, batches: list[Batch]) -> None:
+        """Fit, after training, whatever must come from patients that it never saw."""
+
 
 def masked_mean(values: Tensor, weights: Tensor) -> Tensor:
     """The weighted mean of each image, averaged over the batch, so that large and small masks count alike."""

@@ -1,6 +1,7 @@
 """Finding metal in the projections with a network, held to the geometry and to the measured values."""
 
 from pathlib import Path
+from typing import Annotated
 
 import torch
 from pydantic import NonNegativeInt, PositiveFloat
@@ -8,12 +9,13 @@ from torch import Tensor
 
 from marpipe.core.data import Projections, Trace
 from marpipe.core.device import compute_device
+from marpipe.core.files import IfNone
 from marpipe.core.progress import track
 from marpipe.core.stage import stage
 from marpipe.core.transfer import move
 from marpipe.learning.batches import view_batches
 from marpipe.learning.segmenter import MetalSegmenter
-from marpipe.learning.weights import trained
+from marpipe.learning.weights import trained, weight_file
 from marpipe.segment.learned_consistency import consistent_trace
 from marpipe.segment.learned_edges import trimmed
 from marpipe.segment.survey import bin_size, binned
@@ -28,7 +30,7 @@ def segment_learned(
     *,
     margin_pixels: NonNegativeInt = MARGIN_PIXELS,
     threshold_hu: PositiveFloat = THRESHOLD_HU,
-    weights: Path | None = None,
+    weights: Annotated[Path | None, IfNone(weight_file(MetalSegmenter))] = None,
 ) -> Trace:
     """The trace to fill, from a network that looks at each view. It finds metal outside the field of view too.
 

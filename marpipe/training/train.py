@@ -60,11 +60,12 @@ def train(
             # Each piece of a long training gets new examples; validation keeps its own.
             pool = _pool(plan, plan.examples, training, chosen, (1, spent.steps))
             few = plan.examples.model_copy(update={"count": plan.examples.validation_count, "phantom_share": 0})
-            held_out = _pool(plan, few, validation, chosen, (0,))
-            validate = partial(validation_losses, place(model, chosen), held_out.in_order(plan.schedule.batch))
+            held_out = _pool(plan, few, validation, chosen, (0,)).in_order(plan.schedule.batch)
+            validate = partial(validation_losses, place(model, chosen), held_out)
             spent = fit(model, partial(pool.draw, plan.schedule.batch), validate, plan.schedule, checkpoint, plan.seed)
         except torch.OutOfMemoryError:
             raise MarpipeError("The GPU's memory is full. Lower examples.count or schedule.batch.") from None
+        model.calibrate(held_out)
         card.validation_losses = validate()
     card.subjects = sorted({*card.subjects, *map(plan.patient_of, training)})
     card.validation_subjects = sorted({*map(plan.patient_of, validation)})

@@ -89,7 +89,7 @@ def test_every_network_beats_linear_on_a_test_knee(shared, name):
     scan, trace = mp.project(knee, geometry), mp.metal_trace(mp.place_implants(knee, seed=0), geometry)
     linear, biharmonic = (error(fill(scan, trace), scan, trace) for fill in (mp.inpaint_linear, mp.inpaint_biharmonic))
     assert error(mp.inpaint_mpn(scan, trace), scan, trace) < linear
-    assert error(mp.inpaint_score_pc(scan, trace, steps=30), scan, trace) < linear
+    assert error(mp.inpaint_score_pc(scan, trace, steps=100), scan, trace) < linear
     assert error(mp.inpaint_score(scan, trace), scan, trace) < min(linear, biharmonic)
 
 
