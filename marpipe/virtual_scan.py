@@ -12,7 +12,7 @@ from marpipe.core.stage import stage
 from marpipe.correct import Correction, correction_steps
 from marpipe.operators.fdk import fdk
 from marpipe.operators.projection import line_integrals
-from marpipe.segment.morphology import bounding_box, dilate, large_parts
+from marpipe.segment.morphology import bounding_box, dilate, large_parts, smoothed
 
 METAL_HU = 2500.0
 SMALLEST_PART_MM3 = 2.0
@@ -21,6 +21,7 @@ HALO_SHARE, HALO_REACH_MM = 0.45, 5.0  # of the threshold; bloom and the faint s
 MARGIN_MM = 2.0
 CONTEXT_SLICES = 6  # beyond the metal, for the fill to lean on
 DISTANCE = 100  # in widths of the CT; so nearly parallel a beam keeps the slices apart
+FILL_ERROR_HU, TRUST_REACH_MM = 300.0, 4.0
 PASSES = 2  # projecting and reconstructing blur, so one pass leaves the finest streaks in
 
 
@@ -29,7 +30,7 @@ def correct_volume(ct: Volume, *, metal_hu: PositiveFloat = METAL_HU) -> Volume:
     """Reduce the metal artifacts in a reconstructed CT. One without metal comes back unchanged.
 
     The CT is projected and the metal's trace is filled. What the fill took away is reconstructed and subtracted, so
-    the CT itself is never resampled. It smooths the bone beside the metal, so against mild streaks it can do harm.
+    the CT itself is never resampled. The fill smooths the bone beside the metal, so mild streaks are only weakened.
     Where the measured scan exists, `correct` does better.
 
     metal_hu: what is brighter is metal. Cortical bone reaches about 2000 HU, and many CTs are clipped at 3071.
@@ -55,9 +56,8 @@ def volume_correction_steps(ct: Volume, *, metal_hu: PositiveFloat = METAL_HU) -
     halo = (hu[slab] > HALO_SHARE * metal_hu) & _grown(metal[slab], grid, HALO_REACH_MM)
     geometry, hidden = _scanner(grid), _grown(halo, grid, MARGIN_MM)
     trace = Trace(line_integrals(hidden.float(), grid, geometry) > 0.5 * min(grid.spacing_mm[1:]), geometry)
-    tissue = torch.where(
-        halo, HALO_SHARE * metal_hu / 2, hu[slab]
-    )  # metal's sharp edges would ring when they are subtracted
+    # Metal's sharp edges would ring when they are subtracted.
+    tissue = torch.where(halo, HALO_SHARE * metal_hu / 2, hu[slab])
     filled = None
     for _ in range(PASSES):
         # Not `project`, which would clip the dark streaks at air.
@@ -68,10 +68,18 @@ def volume_correction_steps(ct: Volume, *, metal_hu: PositiveFloat = METAL_HU) -
         tissue = tissue - (artifact.hu - AIR_HU) * (hu[slab] != AIR_HU)  # exactly air is padding, or was clipped
     assert filled
     without_metal = hu.clone()
-    without_metal[slab] = tissue
+    without_metal[slab] = torch.where(
+        metal[slab], tissue, hu[slab] + _trusted((tissue - hu[slab]) * ~metal[slab], grid)
+    )
     note = f"Metal is what is over {metal_hu:g} HU. Slices {slab.start} to {slab.stop - 1} were scanned virtually."
     restored = ct.with_hu(torch.where(metal, hu, without_metal))
     return Correction(trace, filled, ct, ct.with_hu(without_metal), restored, (note, *filled.notes))
+
+
+def _trusted(change: torch.Tensor, grid: Grid) -> torch.Tensor:
+    """The change, shrunk where it is no larger than the anatomy that the fill loses, so mild streaks cost no bone."""
+    power = smoothed(change.square(), TRUST_REACH_MM / min(grid.spacing_mm[1:]), axes=(1, 2))
+    return change * power / (power + FILL_ERROR_HU**2)
 
 
 def _metal(hu: torch.Tensor, grid: Grid, metal_hu: float) -> torch.Tensor:
