@@ -85,11 +85,11 @@ def test_a_long_sampling_is_announced_first(small, monkeypatch):
 @pytest.mark.parametrize("name", ["knee_sts047", "knee_sts028"])
 def test_every_network_beats_linear_on_a_test_knee(shared, name):
     knee = mp.load_knee(ct=shared / "data/ct/test" / f"{name}.nii.gz", spacing_mm=1)
-    geometry = scanner(2, 96, 192)
-    scan, trace = mp.project(knee, geometry), mp.metal_trace(mp.place_implants(knee, seed=0), geometry)
+    posed = mp.project_posed(knee, scanner(2, 256, 256), seed=1)  # the paper's detector and share of metal
+    scan, trace = posed.truth, posed.metal
     linear, biharmonic = (error(fill(scan, trace), scan, trace) for fill in (mp.inpaint_linear, mp.inpaint_biharmonic))
     assert error(mp.inpaint_mpn(scan, trace), scan, trace) < linear
-    assert error(mp.inpaint_score_pc(scan, trace, steps=100), scan, trace) < linear
+    assert error(mp.inpaint_score_pc(scan, trace, steps=50), scan, trace) < linear
     assert error(mp.inpaint_score(scan, trace), scan, trace) < min(linear, biharmonic)
 
 
