@@ -17,7 +17,7 @@ from marpipe.inpaint.common import fill_trace, known_pixels
 from marpipe.inpaint.prior_solver import Level, Rays, fit_volume
 from marpipe.operators.biharmonic.fill import biharmonic_fill
 from marpipe.operators.projection import line_integrals, project
-from marpipe.segment.morphology import smoothed
+from marpipe.segment.morphology import dilate, smoothed
 
 _OUTLINE = Level(across=32, along=32, steps=16, edge=2.6, rates=(0.3, 0.3))
 _SETTLING = replace(_OUTLINE, steps=8)
@@ -52,7 +52,7 @@ def multiview_prior(
     # In units of the object's own attenuation and of the field of view, one set of constants suits any scan.
     typical_per_mm = _typical_attenuation(filled, scan.geometry.field_of_view_mm[1]) or scan.water_per_mm
     known = (~mask).float()
-    share = torch.maximum(known, _RIM_SHARE * functional.max_pool2d(known, 3, stride=1, padding=1))
+    share = torch.maximum(known, _RIM_SHARE * dilate(known, 1, axes=(1, 2)))
     measured = Rays(filled / typical_per_mm, share, scan.geometry)
     # No known ray crosses the metal's own voxels, so the first levels take the biharmonic fill for true.
     completed = replace(measured, known=torch.ones_like(known))

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.nn import functional
+
+from marpipe.segment.morphology import dilate
 
 # Takes values and a mask for some of a scan's views, and those views' indices.
 Candidate = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -18,7 +19,7 @@ def place_probes(mask: Tensor) -> Tensor:
     """Known pixels to hide in a few views: the trace's own shape, moved aside and kept clear of it."""
     traced = mask.flatten(1).any(dim=1).nonzero().flatten()
     views = traced[:: -(-len(traced) // PROBED_VIEWS)]
-    near = functional.max_pool2d(mask[views].float(), 2 * _GAP_PIXELS + 1, stride=1, padding=_GAP_PIXELS).bool()
+    near = dilate(mask[views], _GAP_PIXELS, axes=(1, 2))
     rows, columns = (max(round(size * _SHIFT), 2 * _GAP_PIXELS) for size in mask.shape[1:])
     probes = torch.zeros_like(mask)
     for turn, view in enumerate(views.tolist()):

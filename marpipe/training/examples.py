@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from marpipe.core.data import Projections
 from marpipe.core.errors import MarpipeError
 from marpipe.inpaint.score import condition_on, project_prior
 from marpipe.learning.model import Batch
+from marpipe.segment.morphology import dilate
 from marpipe.simulate.detector import add_noise
 from marpipe.simulate.implants import Implants
 from marpipe.simulate.masks import band_mask, circle_mask
@@ -83,9 +83,10 @@ def _traced_scan(scene: Scene, rng: np.random.Generator) -> tuple[Projections, T
     implants, realism = _draw_implants(scene, rng), rng.random()
     if realism > 0.7 and not scene.measured:
         simulation = _simulate(scene, implants, rng)
-        return simulation.scan, simulation.clean.values, _dilated(simulation.trace.mask, int(rng.integers(1, 4)))
+        mask = dilate(simulation.trace.mask, int(rng.integers(1, 4)), axes=(1, 2))
+        return simulation.scan, simulation.clean.values, mask
     clean = scene.metal_free()
-    mask = _dilated(metal_trace(implants, scene.geometry).mask, int(rng.choice(3, p=(0.7, 0.2, 0.1))))
+    mask = dilate(metal_trace(implants, scene.geometry).mask, int(rng.choice(3, p=(0.7, 0.2, 0.1))), axes=(1, 2))
     noisy = realism > 0.45 and not scene.measured
     return _with_noise(clean, rng) if noisy else clean, clean.values.to(mask.device), mask
 
@@ -120,10 +121,6 @@ def _with_noise(scan: Projections, rng: np.random.Generator) -> Projections:
 
 def _draw_photons(rng: np.random.Generator) -> float:
     return log_uniform(5e4, 2e5, rng) if rng.random() < 0.6 else log_uniform(5e3, 1e6, rng)
-
-
-def _dilated(mask: Tensor, pixels: int) -> Tensor:
-    return functional.max_pool2d(mask.float(), 2 * pixels + 1, stride=1, padding=pixels).bool()
 
 
 def _fillable(windows: Batch) -> Batch:
