@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from marpipe.core.display import Picture, card
 from marpipe.core.errors import MarpipeError
 from marpipe.core.geometry import Geometry
 from marpipe.core.grid import Grid, Triple
@@ -20,12 +21,14 @@ class Volume:
 
     `to_patient` is the 4 x 4 map from the scanner's (x, y, z, 1) to the LPS frame of the file that the volume came
     from. `real_z_mm` is the span of real slices, where a limb was extended past the cut ends of its CT.
+    `water_per_mm` is the attenuation that 0 HU stands for, which a reconstruction takes from its scan.
     """
 
     hu: torch.Tensor
     grid: Grid
     to_patient: np.ndarray | None
     real_z_mm: tuple[float, float] | None
+    water_per_mm: float
 
     def __init__(
         self,
@@ -35,11 +38,13 @@ class Volume:
         center_mm: Sequence[float] = (0, 0, 0),
         to_patient: np.ndarray | None = None,
         real_z_mm: tuple[float, float] | None = None,
+        water_per_mm: float = WATER_PER_MM,
     ) -> None:
         self.hu = _finite_tensor(hu, "The volume")
         self.grid = Grid(self.hu.shape, spacing_mm, center_mm)
         self.to_patient = to_patient
         self.real_z_mm = real_z_mm
+        self.water_per_mm = _checked_water(water_per_mm)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -52,14 +57,27 @@ class Volume:
     def with_hu(self, hu: ArrayLike | torch.Tensor) -> "Volume":
         """Other values in the same place."""
         return Volume(
-            hu, self.spacing_mm, center_mm=self.grid.center_mm, to_patient=self.to_patient, real_z_mm=self.real_z_mm
+            hu,
+            self.spacing_mm,
+            center_mm=self.grid.center_mm,
+            to_patient=self.to_patient,
+            real_z_mm=self.real_z_mm,
+            water_per_mm=self.water_per_mm,
         )
 
     def numpy(self) -> np.ndarray:
         return _numpy(self.hu)
 
     def __repr__(self) -> str:
-        return f"Volume({self.grid}, on {self.hu.device})"
+        return f"Volume({self.grid}, {_span(self.hu)} HU, on {self.hu.device})"
+
+    def _repr_html_(self) -> str:
+        pictures = {}
+        for axis, plane in enumerate(("axial", "coronal", "sagittal")):
+            index = self.shape[axis] // 2
+            values = self.hu.select(axis, index).numpy(force=True)[:: -1 if axis else 1]
+            pictures[f"{plane} slice {index}"] = Picture(values, np.delete(self.grid.size_mm, axis))
+        return card(repr(self), {}, pictures)
 
 
 class Projections:
@@ -85,10 +103,8 @@ class Projections:
     ) -> None:
         self.values = _finite_tensor(values, "The scan")
         _check_shape(self.values, geometry, "The scan")
-        if not 0 < water_per_mm < np.inf:
-            raise MarpipeError(f"water_per_mm must be positive (about 0.02), not {water_per_mm}.")
         self.geometry = geometry
-        self.water_per_mm = float(water_per_mm)
+        self.water_per_mm = _checked_water(water_per_mm)
         self.notes = tuple(notes)
         self.uncertainty = uncertainty
 
@@ -96,15 +112,21 @@ class Projections:
     def shape(self) -> tuple[int, int, int]:
         return self.geometry.shape
 
-    def with_values(self, values: ArrayLike | torch.Tensor, *notes: str) -> "Projections":
-        """Other values for the same rays."""
-        return Projections(values, self.geometry, water_per_mm=self.water_per_mm, notes=self.notes + notes)
+    def with_values(
+        self, values: ArrayLike | torch.Tensor, *notes: str, uncertainty: torch.Tensor | None = None
+    ) -> "Projections":
+        """Other values for the same rays, with more notes."""
+        notes = self.notes + notes
+        return Projections(values, self.geometry, water_per_mm=self.water_per_mm, notes=notes, uncertainty=uncertainty)
 
     def numpy(self) -> np.ndarray:
         return _numpy(self.values)
 
     def __repr__(self) -> str:
-        return f"Projections({self.geometry}, on {self.values.device})"
+        return f"Projections({self.geometry}, line integrals of {_span(self.values)}, on {self.values.device})"
+
+    def _repr_html_(self) -> str:
+        return card(repr(self), {"notes": self.notes}, _some_views(self.values, self.geometry))
 
 
 class Trace:
@@ -131,6 +153,9 @@ class Trace:
     def __repr__(self) -> str:
         return f"Trace({self.geometry}, {self.mask.count_nonzero() / self.mask.numel():.1%} metal)"
 
+    def _repr_html_(self) -> str:
+        return card(repr(self), {}, _some_views(self.mask, self.geometry))
+
 
 def require_same_geometry(first: Projections | Trace, second: Projections | Trace) -> None:
     """Refuse two stacks whose pixels are not the same rays."""
@@ -140,6 +165,24 @@ def require_same_geometry(first: Projections | Trace, second: Projections | Trac
             f"The {type(first).__name__} and the {type(second).__name__} have different geometries ({how}). "
             "Make both from the same scan."
         )
+
+
+def _span(values: torch.Tensor) -> str:
+    ends = map(float, values.detach().aminmax())
+    return " to ".join(format(end, "z.0f" if abs(end) >= 100 else "z.3g") for end in ends)
+
+
+def _some_views(values: torch.Tensor, geometry: Geometry) -> dict[str, Picture]:
+    """Up to three views, with row 0 at the bottom, where a circular orbit has the feet."""
+    size_mm = np.multiply(geometry.shape[1:], geometry.pixel_mm)
+    views = 0, geometry.views // 8, geometry.views // 4
+    return {f"view {view}": Picture(values[view].numpy(force=True)[::-1], size_mm) for view in views}
+
+
+def _checked_water(water_per_mm: float) -> float:
+    if not 0 < water_per_mm < np.inf:
+        raise MarpipeError(f"water_per_mm must be positive (about 0.02), not {water_per_mm}.")
+    return float(water_per_mm)
 
 
 def _numpy(tensor: torch.Tensor) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from marpipe.core.display import card
 from marpipe.core.errors import MarpipeError
 from marpipe.core.grid import Grid
 from marpipe.core.poses import vectors_from_matrices
@@ -116,6 +117,12 @@ class Geometry:
         return np.concatenate([rays, -rays @ self.sources[:, :, None]], axis=2)
 
     @cached_property
+    def pixel_mm(self) -> tuple[float, float]:
+        """The (row, column) pitch on the detector, as a median over the views."""
+        row_mm, column_mm = np.median(np.linalg.norm([self.row_steps, self.column_steps], axis=2), axis=1).tolist()
+        return row_mm, column_mm
+
+    @cached_property
     def pixel_at_isocenter_mm(self) -> float:
         """The finer of the two pixel pitches, divided by the magnification."""
         pitch = np.minimum(np.linalg.norm(self.column_steps, axis=1), np.linalg.norm(self.row_steps, axis=1))
@@ -180,6 +187,17 @@ class Geometry:
 
     def __repr__(self) -> str:
         return f"Geometry({self.views} views of {self.rows} x {self.columns} pixels)"
+
+    def _repr_html_(self) -> str:
+        height_mm, width_mm, _ = self.field_of_view_mm
+        facts = {
+            "pixel": "{:.4g} x {:.4g} mm".format(*self.pixel_mm),
+            "source to isocentre": f"{np.median(np.linalg.norm(self.sources, axis=1)):.1f} mm",
+            "source to detector": f"{np.median(np.linalg.norm(self.centers - self.sources, axis=1)):.1f} mm",
+            "field of view": f"{width_mm:.0f} mm across and {height_mm:.0f} mm high",
+            "default grid": self.grid(),
+        }
+        return card(repr(self), facts)
 
 
 def _pixel_pair(pixel_mm: float | tuple[float, float]) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A box of voxels in the scanner's frame."""
 
 from collections.abc import Sequence
+from itertools import product
 from numbers import Real
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from marpipe.core.errors import MarpipeError
 
 Triple = tuple[float, float, float]
+
+_CORNERS = np.array(list(product([-0.5, 0.5], repeat=3)))
 
 
 class Grid:
@@ -33,6 +36,21 @@ class Grid:
     def first_voxel_mm(self) -> np.ndarray:
         """The centre of voxel [0, 0, 0]."""
         return np.array(self.center_mm) - (self.size_mm - self.spacing_mm) / 2
+
+    @property
+    def z_span_mm(self) -> tuple[float, float]:
+        """The heights of the lower and the upper face."""
+        half_mm = float(self.size_mm[0]) / 2
+        return self.center_mm[0] - half_mm, self.center_mm[0] + half_mm
+
+    def corner_points_mm(self) -> np.ndarray:
+        """The box's eight corners. As points, they are rows of x, y, z."""
+        return (self.center_mm + _CORNERS * self.size_mm)[:, ::-1]
+
+    def cropped(self, box: Sequence[slice]) -> "Grid":
+        """The grid of `values[box]`."""
+        axes = [axis[span] for axis, span in zip(self.axes_mm(), box, strict=True)]
+        return Grid([len(axis) for axis in axes], self.spacing_mm, [(axis[0] + axis[-1]) / 2 for axis in axes])
 
     def axes_mm(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The voxel centres along z, y and x."""

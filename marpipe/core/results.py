@@ -1,8 +1,11 @@
 """What a pipeline hands to its summary stages."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
+
+from marpipe.core.display import Listed
 
 T = TypeVar("T")
 
@@ -29,8 +32,8 @@ class Timing:
     shared: bool
 
 
-@dataclass(frozen=True)
-class RunInfo:
+@dataclass(frozen=True, repr=False)
+class RunInfo(Listed):
     """The run itself, which a pipeline names as `$run`.
 
     `failures` gives, by case, the step that failed. Those cases are left out of all outcomes and timings.
@@ -43,3 +46,17 @@ class RunInfo:
     parameters: dict[str, Any]
     timings: tuple[Timing, ...]
     failures: dict[str, str] = field(default_factory=dict, kw_only=True)
+
+    def _facts(self) -> Mapping[str, object]:
+        cases, variants = (
+            dict.fromkeys(getattr(timing, axis) for timing in self.timings) for axis in ("case", "variant")
+        )
+        return {
+            "name": self.name,
+            "out": self.out,
+            "device": self.device,
+            "parameters": ", ".join(f"{name}={value}" for name, value in self.parameters.items()),
+            "cases": len(cases),
+            "variants": ", ".join(variants),
+            "failures": [f"{case}, in the step {step}" for case, step in self.failures.items()],
+        }

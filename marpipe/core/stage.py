@@ -2,8 +2,10 @@
 
 import functools
 import inspect
+import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from types import GenericAlias
 from typing import Annotated, Any, ParamSpec, TypeVar, get_type_hints
 
@@ -11,6 +13,7 @@ import numpy as np
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from marpipe.core.errors import MarpipeError, suggest
+from marpipe.core.files import user_path
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -23,6 +26,9 @@ DEFINED_NS: dict[str, int] = {}  # when each was loaded: a source file that chan
 
 def stage(function: Callable[P, R]) -> Callable[P, R]:
     """Make a function a pipeline step of the same name, and check its arguments against its annotations."""
+    # Whichever of the two was loaded last would answer to the name in pipelines.
+    if function.__name__ in sys.modules["marpipe"].__all__ and not function.__module__.startswith("marpipe."):
+        raise MarpipeError(f"The stage's name '{function.__name__}' is taken by marpipe. Rename the function.")
     signature = inspect.signature(function)
 
     @functools.wraps(function)
@@ -47,14 +53,15 @@ def argument_adapter(function: Callable[..., Any], name: str) -> TypeAdapter[Any
 
 
 def check_argument(function: Callable[..., Any], name: str, value: Any) -> Any:
-    """The value converted to the type that the function declares for it."""
+    """The value converted to the type that the function declares for it. A path may start with `~`."""
     adapter = argument_adapter(function, name)
     try:
-        return adapter.validate_python((value.item() if isinstance(value, np.generic) else value,))[0]
+        (value,) = adapter.validate_python((value.item() if isinstance(value, np.generic) else value,))
     except ValidationError as error:
         reasons = dict.fromkeys(problem["msg"].removeprefix("Input should ") for problem in error.errors())
         shown = repr(value) if isinstance(value, str | float | int | list | tuple | None) else type(value).__name__
         raise MarpipeError(f"{function.__name__}: '{name}' should {' or '.join(reasons)}, not {shown:.80}.") from None
+    return user_path(value) if isinstance(value, Path) else value
 
 
 @functools.cache

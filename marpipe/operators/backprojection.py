@@ -28,7 +28,8 @@ def backproject(scan: Projections, *, shape: Shape | None = None, spacing_mm: Sp
     the field of view.
     """
     grid = scan.geometry.grid(shape, spacing_mm)
-    return Volume(sum_views(scan.values, scan.geometry, grid, compute_device(scan.values)), grid.spacing_mm)
+    sums = sum_views(scan.values, scan.geometry, grid, compute_device(scan.values))
+    return Volume(sums, grid.spacing_mm, to_patient=scan.geometry.to_patient)
 
 
 def backproject_values(values: torch.Tensor, geometry: Geometry, grid: Grid) -> torch.Tensor:

@@ -45,16 +45,17 @@ def fdk(
             hu += sum_views(
                 torch.zeros((), device=device).expand(scan.shape), scan.geometry, grid, device, fence=True
             ).to(hu.device)
-        return Volume(hu.nan_to_num_(AIR_HU), grid.spacing_mm, to_patient=scan.geometry.to_patient)
-    filtering = filtering_for(scan.geometry, filter, device, PRODUCT_TYPES[device.type])
-    hu = sum_views(
-        scan.values,
-        filtering.geometry,
-        grid,
-        device,
-        filtering=partial(filtering, water_per_mm=scan.water_per_mm, extrapolate=extrapolate),
-        copies=filtering.copies,
-        fence=outside == "air",
-        start=AIR_HU,
-    )
-    return Volume(hu.nan_to_num_(AIR_HU), grid.spacing_mm, to_patient=scan.geometry.to_patient)
+    else:
+        filtering = filtering_for(scan.geometry, filter, device, PRODUCT_TYPES[device.type])
+        hu = sum_views(
+            scan.values,
+            filtering.geometry,
+            grid,
+            device,
+            filtering=partial(filtering, water_per_mm=scan.water_per_mm, extrapolate=extrapolate),
+            copies=filtering.copies,
+            fence=outside == "air",
+            start=AIR_HU,
+        )
+    hu.nan_to_num_(AIR_HU)
+    return Volume(hu, grid.spacing_mm, to_patient=scan.geometry.to_patient, water_per_mm=scan.water_per_mm)
