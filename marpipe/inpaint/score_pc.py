@@ -2,7 +2,7 @@
 
 import time
 from datetime import timedelta
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +17,8 @@ from marpipe.core.stage import Seed, stage
 from marpipe.inpaint.common import fill_trace
 from marpipe.inpaint.linear import linear_fill
 from marpipe.learning.batches import view_batches
-from marpipe.learning.samplers import falling_levels, noise_stream, predictor_corrector
+from marpipe.learning.graphs import replayed
+from marpipe.learning.samplers import Network, falling_levels, noise_stream, predictor_corrector
 from marpipe.learning.unconditional import SIGMA_MAX, SIGMA_MIN, UnconditionalScore
 from marpipe.learning.weights import trained, weight_file
 
@@ -57,13 +58,14 @@ def inpaint_score_pc(
         sigmas = falling_levels(highest, SIGMA_MIN, steps, values.device)
         batches = view_batches(mask, batch)
         calls = steps * (2 if snr else 1) * sum(map(len, batches)) / len(batches[0])
-        _announce_duration(model, values[batches[0]], sigmas[0], calls)
+        score_of = cache(lambda count: replayed(model.score, values[:count], sigmas[0]))
+        _announce_duration(score_of(len(batches[0])), values[batches[0]], sigmas[0], calls)
         advance = partial(next, track(range(steps * len(batches)), "Sampling"))
         filled = linear_fill(values, mask)
         for views in batches:
             known = filled[views]
             noise = noise_stream(known, [(seed, view) for view in views.tolist()], at_once=16 if known.is_cuda else 1)
-            filled[views] = predictor_corrector(model.score, known, mask[views], sigmas, snr, noise, advance)
+            filled[views] = predictor_corrector(score_of(len(views)), known, mask[views], sigmas, snr, noise, advance)
         return filled
 
     filled = fill_trace(scan, trace, fill)
@@ -73,10 +75,10 @@ def inpaint_score_pc(
     return filled.with_values(filled.values, note)
 
 
-def _announce_duration(model: UnconditionalScore, views: Tensor, sigma: Tensor, calls: float) -> None:
+def _announce_duration(score: Network, views: Tensor, sigma: Tensor, calls: float) -> None:
     for _ in range(2):  # the first call also sets the convolutions up
         started = time.perf_counter()
-        model.score(views, sigma)
+        score(views, sigma)
         synchronize(views.device)
     seconds = calls * (time.perf_counter() - started)
     if seconds > _WORTH_ANNOUNCING_SECONDS:

@@ -51,6 +51,7 @@ def fit(
     schedule: Schedule,
     checkpoint: Path,
     seed: int,
+    between_steps: Callable[[], None] = lambda: None,
 ) -> Position:
     """Train on from the checkpoint, if there is one, until the budget or this piece of it is spent."""
     trainer = Trainer(model, draw_batch, schedule.weight_decay)
@@ -67,6 +68,8 @@ def fit(
             torch.manual_seed(hash((seed, position.steps)))  # so a resumed run draws what an unbroken one would
             losses = trainer.step(schedule.learning_rate * _rate(position, schedule))
             position.steps += 1
+            if trainer.settled:
+                between_steps()
             if not on_gpu or position.steps % 16 == 0:  # also keeps the clock from running ahead of the GPU
                 _require_finite(losses, position)
             position.seconds = time.monotonic() - started

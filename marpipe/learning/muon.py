@@ -29,8 +29,7 @@ class Muon(torch.optim.Optimizer):
             lookahead = gradients.lerp(state["momentum"].lerp_(gradients, 1 - MOMENTUM), MOMENTUM)
             updates = orthogonalize(lookahead.flatten(2)).view(gradients.shape)
             stepped = torch.stack(weights) * (1 - group["lr"] * group["weight_decay"]) - group["lr"] * updates
-            for weight, new in zip(weights, stepped, strict=True):
-                weight.copy_(new)
+            torch._foreach_copy_(weights, stepped.unbind())
 
 
 def orthogonalize(matrices: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from marpipe.learning.graphs import capture, warm_up
 from marpipe.learning.model import Batch, Model
 from marpipe.learning.muon import Muon
 
@@ -37,6 +38,11 @@ class Trainer:
         self._graph: torch.cuda.CUDAGraph | None = None
         self._steps = 0
 
+    @property
+    def settled(self) -> bool:
+        """Whether other threads may use the device, which would spoil a capture."""
+        return self.device.type != "cuda" or self._graph is not None
+
     def step(self, learning_rate: float) -> dict[str, Tensor]:
         """Learn from one batch, and return its losses."""
         self.rate.fill_(learning_rate)
@@ -44,15 +50,9 @@ class Trainer:
         if self.device.type != "cuda":
             return self._learn()
         if self._steps <= _STEPS_BEFORE_CAPTURE:
-            torch.cuda.synchronize()
-            with torch.cuda.stream(torch.cuda.Stream()):  # warming up on the default stream would spoil the capture
-                losses = self._learn()
-            torch.cuda.synchronize()
-            return losses
+            return warm_up(self._learn)
         if self._graph is None:
-            self._graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(self._graph):
-                self._losses = self._learn()
+            self._graph, self._losses = capture(self._learn)
         self._graph.replay()
         return self._losses
 
@@ -66,8 +66,9 @@ class Trainer:
         norm = torch.nn.utils.get_total_norm(gradients)
         finite = norm.isfinite()
         factor = torch.where(finite, 1 / torch.maximum(norm, self.loss_scale), 0)  # also clips the norm to 1
+        torch._foreach_mul_(gradients, factor)
         for gradient in gradients:
-            gradient.mul_(factor).nan_to_num_(0)
+            gradient.nan_to_num_(0)
         self.loss_scale.mul_(torch.where(finite, 1.002, 0.5)).clamp_(1, 2**16)
         self.adam_rate.copy_(_ADAM_RATE * self.rate)
         for optimizer in self.optimizers.values():

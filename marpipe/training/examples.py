@@ -7,14 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from marpipe.core.data import Projections
+from marpipe.core.data import Projections, Trace
 from marpipe.core.errors import MarpipeError
+from marpipe.core.geometry import Geometry
 from marpipe.inpaint.score import condition_on, project_prior
 from marpipe.learning.model import Batch
 from marpipe.segment.morphology import dilate
 from marpipe.simulate.detector import add_noise
 from marpipe.simulate.implants import Implants
-from marpipe.simulate.masks import band_mask, circle_mask
+from marpipe.simulate.masks import band_mask, circle_mask, real_rays
 from marpipe.simulate.placement import place_implants
 from marpipe.simulate.scan import Simulation, metal_trace, simulate_scan
 from marpipe.training.scenes import Scene, draw_seed, log_uniform
@@ -48,14 +49,17 @@ def conditioned_views(draw: DrawScene, side: int, rng: np.random.Generator) -> I
     stacks = images | {"mask": mask} | ({} if prior is None else {"prior": prior})
     yield _conditioned(cut_windows(stacks, mask, side, rng, most=80))
 
-    shapes = [circle_mask(geometry, seed=draw_seed(rng), diameter_pixels=(15, 68))]
+    # Most CTs end near the joint, and the slices that continue them teach little.
+    within = real_rays(scene.limb, geometry) if rng.random() < 0.75 and not scene.measured else None
+    shapes = [_discs(geometry, within, rng)]
     for direction in ("horizontal", "vertical"):
-        shapes.append(band_mask(geometry, direction=direction, seed=draw_seed(rng), width_pixels=(15, 54)))
-    kinds = rng.choice(3, geometry.views, p=(0.3, 0.3, 0.4))
-    mask = torch.stack([shapes[kind].mask[view] for view, kind in enumerate(kinds)]).to(truth.device)
+        band = band_mask(geometry, within, direction=direction, seed=draw_seed(rng), width_pixels=(15, 54))
+        shapes.append(band.mask)
+    kinds = rng.choice(3, geometry.views, p=(0.4, 0.35, 0.25))
+    mask = torch.stack([shapes[kind][view] for view, kind in enumerate(kinds)]).to(truth.device)
     clean = Projections(truth, geometry)
     images["measured"] = (_with_noise(clean, rng) if rng.random() < 0.2 else clean).values
-    yield _conditioned(cut_windows(images | {"mask": mask}, mask, side, rng, most=36))
+    yield _conditioned(cut_windows(images | {"mask": mask}, mask, side, rng, most=80))
 
 
 def labelled_views(draw: DrawScene, side: int, rng: np.random.Generator) -> Iterator[Batch]:
@@ -76,6 +80,16 @@ EXAMPLES: dict[str, Examples] = {
     "score": conditioned_views,
     "segmenter": labelled_views,
 }
+
+
+def _discs(geometry: Geometry, within: Trace | None, rng: np.random.Generator) -> Tensor:
+    """As many of the paper's circles in each view as stay apart, since one alone leaves few pixels to learn from."""
+    discs, *others = (
+        circle_mask(geometry, within, seed=draw_seed(rng), diameter_pixels=(15, 68)).mask for _ in range(4)
+    )
+    for other in others:
+        discs |= other & ~(dilate(other, 8, axes=(1, 2)) & discs).any(dim=(1, 2), keepdim=True)
+    return discs
 
 
 def _traced_scan(scene: Scene, rng: np.random.Generator) -> tuple[Projections, Tensor, Tensor]:

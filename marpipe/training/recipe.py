@@ -19,6 +19,7 @@ from marpipe.training.pack import Entry
 
 class ExampleSettings(BaseModel):
     count: PositiveInt
+    uses: PositiveFloat | None = None
     validation_count: PositiveInt = 256
     side_pixels: Annotated[int, Field(ge=32)] = 256
     crop_pixels: Annotated[int, Field(ge=16)] | None = None

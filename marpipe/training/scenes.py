@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch.nn import functional
 
 from marpipe.core.data import AIR_HU, Projections, Volume
 from marpipe.core.geometry import Geometry
+from marpipe.core.grid import Triple
 from marpipe.operators.projection import project
 from marpipe.simulate.phantom import knee_phantom
 from marpipe.simulate.pose import covering_grid, resample
@@ -20,7 +22,7 @@ from marpipe.training.recipe import ExampleSettings
 PAPER_PIXEL_MM = 1.16
 _DETECTOR_MM = 297.0
 _MOST_PIXELS = 640  # along a side; finer detectors are smaller, and so truncate the limb
-_WARP_MM = 3.0
+_WARP_MM, _KNOT_MM = 2.5, 40.0  # how far a knot of the warp moves at most, and how far apart the knots are
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,11 @@ def _draw_geometry(views: int, finest_pixel_mm: float, rng: np.random.Generator)
 def _draw_pose(
     limb: Volume, joint_mm: float | None, geometry: Geometry, voxel_mm: float, rng: np.random.Generator
 ) -> Volume:
-    hu = _warped(limb, rng) if rng.random() < 0.7 else limb.hu
+    hu, (length_mm, depth_mm, width_mm) = limb.hu, limb.grid.size_mm
+    if rng.random() < 0.85:
+        hu = _warped(hu, (length_mm, depth_mm, width_mm), rng)
+    if rng.random() < 0.6:  # along the limb too, which reshapes a joint's surfaces
+        hu = _warped(hu.transpose(0, 1), (depth_mm, length_mm, width_mm), rng).transpose(0, 1).contiguous()
     bone, soft = (hu - 100).clamp(min=0), hu.clamp(-150, 100) * (hu / 500 + 2).clamp(0, 1)
     hu = (hu + rng.uniform(-0.25, 0.3) * bone + rng.uniform(-0.25, 0.25) * soft).clamp_(min=AIR_HU)
     center_x_mm = 0.0
@@ -104,14 +110,15 @@ def _draw_pose(
     return resample(limb, covering_grid((tall_mm, across_mm, across_mm), voxel_mm * rng.uniform(0.85, 1.2)), affine)
 
 
-def _warped(limb: Volume, rng: np.random.Generator) -> torch.Tensor:
-    """The limb bent smoothly within its slices, which makes many shapes of few patients. Its box's sides stay put."""
-    density = limb.hu - AIR_HU
-    slices, rows, columns = limb.shape
-    shifts = np.pad(rng.normal(0, _WARP_MM, (2, 4, 4, 4)), [(0, 0), (0, 0), (1, 1), (1, 1)])
-    knots = density.new_tensor(shifts * 2 / limb.grid.size_mm[:0:-1, None, None, None])
-    along = functional.interpolate(knots.flatten(2)[None], (slices, 36), mode="bicubic", align_corners=True)
-    field = functional.interpolate(along[0].unflatten(2, (6, 6)), (rows, columns), mode="bicubic", align_corners=True)
-    across, down = (torch.linspace(-1, 1, count, device=density.device) for count in (columns, rows))
+def _warped(hu: torch.Tensor, size_mm: Triple, rng: np.random.Generator) -> torch.Tensor:
+    """A limb bent smoothly within its planes, which makes many shapes of few patients. Its box's sides stay put."""
+    planes, rows, columns = hu.shape
+    counts = [max(2, round(size / _KNOT_MM) + 1) for size in size_mm]
+    shifts = rng.normal(0, rng.uniform(0.2, 1) * _WARP_MM, (2, counts[0], counts[1] - 2, counts[2] - 2))
+    shifts = np.pad(shifts, [(0, 0), (0, 0), (1, 1), (1, 1)]) * 2 / np.reshape(size_mm[:0:-1], (2, 1, 1, 1))
+    smooth = partial(functional.interpolate, mode="bicubic", align_corners=True)
+    along = smooth(hu.new_tensor(shifts).flatten(2)[None], (planes, counts[1] * counts[2]))
+    field = smooth(along[0].unflatten(2, counts[1:]), (rows, columns))
+    across, down = (torch.linspace(-1, 1, count, device=hu.device) for count in (columns, rows))
     points = torch.stack([field[0] + across, field[1] + down[:, None]], dim=-1)
-    return functional.grid_sample(density[:, None], points, mode="bicubic", align_corners=True)[:, 0] + AIR_HU
+    return functional.grid_sample(hu[:, None], points, "bicubic", "border", align_corners=True)[:, 0]

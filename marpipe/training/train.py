@@ -1,7 +1,8 @@
 """From a recipe to a weight file."""
 
+import math
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,8 +17,8 @@ from marpipe.core.errors import MarpipeError
 from marpipe.core.files import atomic_path
 from marpipe.core.progress import announce
 from marpipe.learning.conditional import ConditionalScore
-from marpipe.learning.loop import fit, read_position, validation_losses
-from marpipe.learning.model import Model
+from marpipe.learning.loop import Position, fit, read_position, validation_losses
+from marpipe.learning.model import Batch, Model
 from marpipe.learning.mpn import MaskPyramidNetwork
 from marpipe.learning.segmenter import MetalSegmenter
 from marpipe.learning.unconditional import UnconditionalScore
@@ -26,8 +27,10 @@ from marpipe.training.examples import EXAMPLES
 from marpipe.training.pack import Entry, prepare, read_pack
 from marpipe.training.pool import Pool
 from marpipe.training.recipe import ExampleSettings, Recipe, read_recipe
+from marpipe.training.supply import endless_examples, renewing
 
 MODELS = {model.kind: model for model in (ConditionalScore, UnconditionalScore, MaskPyramidNetwork, MetalSegmenter)}
+_FIRST_SHARE = 0.1  # of a pool that is renewed, made before the first step
 
 
 def train(
@@ -57,12 +60,14 @@ def train(
             announce(f"{weights} is finished already. To go on, raise the budget or name it as `start_from`.")
             return weights
         try:
-            # Each piece of a long training gets new examples; validation keeps its own.
-            pool = _pool(plan, plan.examples, training, chosen, (1, spent.steps))
-            few = plan.examples.model_copy(update={"count": plan.examples.validation_count, "phantom_share": 0})
-            held_out = _pool(plan, few, validation, chosen, (0,)).in_order(plan.schedule.batch)
+            settings_held_out = plan.examples.model_copy(update={"phantom_share": 0})
+            held_out_pool = Pool(plan.examples.validation_count, None, chosen)
+            held_out_pool.fill(_examples(plan, settings_held_out, validation, chosen, (0,)), held_out_pool.capacity)
+            held_out = held_out_pool.in_order(plan.schedule.batch)
             validate = partial(validation_losses, place(model, chosen), held_out)
-            spent = fit(model, partial(pool.draw, plan.schedule.batch), validate, plan.schedule, checkpoint, plan.seed)
+            # Each piece of a long training gets new examples; validation keeps its own.
+            examples = _examples(plan, plan.examples, training, chosen, (1, spent.steps))
+            spent = _learn(model, plan, examples, validate, checkpoint, chosen)
         except torch.OutOfMemoryError:
             raise MarpipeError("The GPU's memory is full. Lower examples.count or schedule.batch.") from None
         model.calibrate(held_out)
@@ -107,11 +112,28 @@ def _claim(folder: Path, plan: Recipe, overwrite: bool) -> tuple[Path, Path]:
     return checkpoint, weights
 
 
-def _pool(
+def _learn(
+    model: Model,
+    plan: Recipe,
+    examples: Iterator[Batch],
+    validate: Callable[[], dict[str, float]],
+    checkpoint: Path,
+    device: torch.device,
+) -> Position:
+    count, uses, batch = plan.examples.count, plan.examples.uses, plan.schedule.batch
+    pool = Pool(count, plan.examples.crop_pixels, device)
+    pool.fill(examples, math.ceil(count * _FIRST_SHARE) if uses else count)
+    with renewing(pool, examples, batch / (uses or math.inf)) as renew:
+        spent = fit(model, partial(pool.draw, batch), validate, plan.schedule, checkpoint, plan.seed, renew)
+    announce(f"Learned from {pool.added} examples.")
+    return spent
+
+
+def _examples(
     plan: Recipe, settings: ExampleSettings, entries: Sequence[Entry], device: torch.device, seed: tuple[int, ...]
-) -> Pool:
+) -> Iterator[Batch]:
     resident = []
     for entry in entries:
         data = entry.data.with_hu(entry.data.hu.to(device)) if isinstance(entry.data, Volume) else entry.data
         resident += [replace(entry, data=data)] * settings.repeats_of(entry)
-    return Pool(EXAMPLES[plan.model], resident, settings, np.random.default_rng((plan.seed, *seed)))
+    return endless_examples(EXAMPLES[plan.model], resident, settings, np.random.default_rng((plan.seed, *seed)))

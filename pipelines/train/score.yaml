@@ -10,11 +10,12 @@ credits:
     doi 10.1007/s10278-013-9622-7. Cropped by Alex Zwanenburg for the IBSI.
   "*_vhf": Visible Human Female, courtesy of the U.S. National Library of Medicine.
 network: {widths: [64, 96, 128, 128, 128], blocks: [1, 2, 2, 1, 1]}
-examples: {count: 12000, repeats: {"knee*": 4}}
-schedule: {minutes: 3.3, learning_rate: 0.004, piece_minutes: 9}
+examples: {count: 24000, uses: 10, validation_count: 1280, repeats: {"knee*": 4}}
+schedule: {minutes: 14, batch: 64, learning_rate: 0.004, weight_decay: 0.04, piece_minutes: 9}
 on_cpu:
   network: {widths: [24, 32, 48], blocks: [1, 1, 2]}
   examples.count: 1100
+  examples.uses: null
   examples.validation_count: 8
   examples.crop_pixels: 64
   examples.voxel_mm: 1.1

@@ -9,12 +9,13 @@ credits:
     doi 10.7937/K9/TCIA.2015.7GO2GSKS and doi 10.1088/0031-9155/60/14/5471; Clark et al. 2013,
     doi 10.1007/s10278-013-9622-7. Cropped by Alex Zwanenburg for the IBSI.
   "*_vhf": Visible Human Female, courtesy of the U.S. National Library of Medicine.
-network: {widths: [32, 64, 96, 128, 128], blocks: [1, 2, 2, 1, 1]}
-examples: {count: 14000, repeats: {"knee*": 4}}
-schedule: {minutes: 9, steps: 11000, learning_rate: 0.005, piece_minutes: 9}
+network: {widths: [32, 64, 128, 128, 128], blocks: [1, 2, 2, 1, 1]}
+examples: {count: 24000, uses: 24, repeats: {"knee*": 4}}
+schedule: {minutes: 9, batch: 64, learning_rate: 0.005, piece_minutes: 9}
 on_cpu:
   network: {widths: [24, 32, 48], blocks: [1, 1, 1]}
   examples.count: 1100
+  examples.uses: null
   examples.validation_count: 8
   examples.crop_pixels: 64
   examples.voxel_mm: 1.1

@@ -6,6 +6,8 @@ import marpipe as mp
 from marpipe.core.files import shipped_folder
 from marpipe.learning.weights import read_weights
 from marpipe.training.pack import HU_STEP, Entry, prepare, read_pack
+from marpipe.training.pool import Pool
+from marpipe.training.supply import renewing
 from marpipe.training.train import MODELS
 from marpipe.training.windows import cut_windows
 
@@ -115,6 +117,28 @@ def test_shipped_recipes_fit_27_minutes_in_pieces_of_9():
         schedule = mp.read_recipe(file).schedule
         assert schedule.minutes <= 27
         assert (schedule.piece_minutes or schedule.minutes) <= 9
+
+
+def test_a_pool_draws_only_what_it_holds_and_drops_the_oldest():
+    pool = Pool(4, None, torch.device("cpu"))
+    for numbers, held in ([1, 2], {1, 2}), ([3, 4, 5], {2, 3, 4, 5}):
+        pool.add({"mask": torch.tensor(numbers).view(-1, 1, 1).expand(-1, 2, 2)})
+        assert set(pool.draw(200)["mask"].unique().tolist()) == held
+
+
+def test_a_pool_is_renewed_at_the_rate_asked_for_and_the_makers_errors_arrive():
+    def batches():
+        yield from [{"truth": torch.ones(1, 2, 2)}] * 3
+        raise mp.MarpipeError("no more")
+
+    pool = Pool(4, None, torch.device("cpu"))
+    with renewing(pool, batches(), per_step=0) as renew:
+        renew()
+    assert pool.added == 0
+    with renewing(pool, batches(), per_step=1) as renew, pytest.raises(mp.MarpipeError, match="no more"):
+        while True:
+            renew()
+    assert pool.added == 3
 
 
 def test_windows_hold_a_wanted_pixel_and_mirror_a_small_detector():
