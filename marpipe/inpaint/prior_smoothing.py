@@ -21,7 +21,7 @@ class EdgeDiffusion:
 
     def __init__(self, values: Tensor, grid: Grid, edge: float) -> None:
         scales = [grid.spacing_mm[2] / spacing for spacing in grid.spacing_mm]
-        self._slopes, self._flux = values.new_zeros(3, *values.shape), torch.empty_like(values)
+        self._slopes, self._flux = values.new_zeros(2, 3, *values.shape)
         slopes = [slope * (scale / edge) for slope, scale in zip(self._differences(values), scales, strict=True)]
         structure = values.new_empty(6, *values.shape)
         for entry, (first, second) in zip(structure, _PAIRS, strict=True):
@@ -32,20 +32,19 @@ class EdgeDiffusion:
         structure[:3] += 1
         inverse = _inverse(structure).mul_(strength.mul_(-_ALONG_POWER).exp_())
         largest_rate = 4 * sum(scale**2 for scale in scales)
-        self._conduction = [
-            (first, second, entry.mul_(scales[first] * scales[second] / largest_rate))
-            for entry, (first, second) in zip(inverse, _PAIRS, strict=True)
-        ]
+        conduction = values.new_empty(3, 3, *values.shape)
+        for entry, (first, second) in zip(inverse, _PAIRS, strict=True):
+            for row, column in {(first, second), (second, first)}:
+                torch.mul(entry, scales[first] * scales[second] / largest_rate, out=conduction[row, column])
+        self._conduction = conduction.unbind()
 
     def add_flow(self, values: Tensor, out: Tensor, rate: float) -> None:
         """Add the flow of `values` to `out`. At a rate of 1, one step flattens the finest ripple."""
         slopes = self._differences(values)
+        torch.mul(self._conduction[0], slopes[0], out=self._flux)
+        self._flux.addcmul_(self._conduction[1], slopes[1]).addcmul_(self._conduction[2], slopes[2])
         for axis, length in enumerate(values.shape):
-            torch.mul(self._conduction[axis][2], slopes[axis], out=self._flux)
-            for first, second, entry in self._conduction[3:]:
-                if axis in (first, second):
-                    self._flux.addcmul_(entry, slopes[first + second - axis])
-            flux = self._flux.narrow(axis, 0, length - 1)
+            flux = self._flux[axis].narrow(axis, 0, length - 1)
             out.narrow(axis, 0, length - 1).add_(flux, alpha=rate)
             out.narrow(axis, 1, length - 1).sub_(flux, alpha=rate)
 

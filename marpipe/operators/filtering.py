@@ -96,10 +96,13 @@ def _widened(geometry: Geometry, orbit: Orbit) -> range:
 
 def _sheared(values: torch.Tensor, shears: torch.Tensor, pivot: float, margin: int) -> torch.Tensor:
     """Each column slid by its distance from the pivot times the shear, with `margin` rows added each end."""
-    views, rows, columns = values.shape
-    column = torch.arange(columns, dtype=values.dtype, device=values.device)
-    row = torch.arange(-margin, rows + margin, dtype=values.dtype, device=values.device)[:, None]
-    places = values.new_empty((views, len(row), columns, 2))
-    places[..., 0] = (2 * column + 1) / columns - 1
-    torch.add((2 * row + 1) / rows - 1, shears[:, None, None] * (column - pivot), alpha=2 / rows, out=places[..., 1])
-    return functional.grid_sample(values[:, None], places, "bicubic", "border", align_corners=False)[:, 0]
+    _, rows, columns = values.shape
+    slides = shears[:, None, None] * (torch.arange(columns, device=values.device) - pivot)
+    whole, count = slides.floor(), rows + 2 * margin
+    reached = torch.arange(-margin - 1, rows + margin + 2, device=values.device)[:, None]
+    slid = values.gather(1, (reached + whole.long()).clamp_(0, rows - 1))
+    t = slides - whole  # a column's Catmull-Rom weights are the same all along it
+    result = slid[:, :count] * (-t * (1 - t) ** 2 / 2)
+    for tap, weight in enumerate([1 + t**2 * (1.5 * t - 2.5), t * (0.5 + t * (2 - 1.5 * t)), t**2 * (t - 1) / 2], 1):
+        result.addcmul_(slid[:, tap : tap + count], weight)
+    return result
