@@ -10,8 +10,8 @@ from marpipe.core.device import compute_device
 from marpipe.core.stage import stage
 from marpipe.core.transfer import move
 from marpipe.inpaint.halo import remove_halo
-from marpipe.inpaint.prior import inpaint_prior
 from marpipe.inpaint.restore import restore_metal
+from marpipe.inpaint.score import inpaint_score
 from marpipe.operators.backprojection import Shape, Spacing
 from marpipe.operators.fdk import fdk
 from marpipe.operators.ramp import Filter
@@ -88,7 +88,7 @@ def correction_steps(
 
 @stage
 def fill_metal(scan: Projections, trace: Trace) -> Projections:
-    """The projections without their metal, as in `correct`: `remove_halo`, then `inpaint_prior`.
+    """The projections without their metal, as in `correct`: `remove_halo`, then `inpaint_score`.
 
     The trace needs no margin. A fill holds no detail as fine as the pixels of a detector with more than 640 along a
     side, so those are binned for it. Pixels away from the trace come back bit for bit.
@@ -100,7 +100,7 @@ def fill_metal(scan: Projections, trace: Trace) -> Projections:
     size, mask = _bin_size(scan), trace.mask.to(values.device)
     coarse = binned(scan.with_values(values), size)
     coarse_trace = Trace(binned_mask(mask, size), coarse.geometry)
-    filled = inpaint_prior(remove_halo(coarse, coarse_trace), coarse_trace, denoise_pixels=1)
+    filled = inpaint_score(remove_halo(coarse, coarse_trace), coarse_trace)
 
     def full_size(images: torch.Tensor, mode: str = "bilinear") -> torch.Tensor:
         return unbinned(images, size, scan.geometry.rows, scan.geometry.columns, mode)
