@@ -5,6 +5,8 @@ from .core.device import use_device as use_device
 from .core.errors import MarpipeError as MarpipeError
 from .core.geometry import Geometry as Geometry
 from .core.grid import Grid as Grid
+from .core.results import Outcome as Outcome
+from .core.results import RunInfo as RunInfo
 from .core.stage import stage as stage
 from .correct import Correction as Correction
 from .correct import correct as correct
@@ -28,6 +30,7 @@ from .evaluate.paper_views import project_posed as project_posed
 from .evaluate.ranking import rank_variants as rank_variants
 from .evaluate.regions import scoring_regions as scoring_regions
 from .evaluate.report import write_report as write_report
+from .evaluate.scores import Score as Score
 from .evaluate.scores import score_projections as score_projections
 from .evaluate.scores import score_trace as score_trace
 from .evaluate.scores import score_volume as score_volume

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from marpipe.core.display import card
 from marpipe.core.errors import MarpipeError
 from marpipe.core.grid import Grid
-from marpipe.core.poses import vectors_from_matrices
+from marpipe.core.poses import vectors_from_matrices, vectors_on_circle
 
 
 class Geometry:
@@ -85,15 +85,10 @@ class Geometry:
         angles = np.deg2rad(start_deg + np.ravel(angles_deg))
         if views not in (None, len(angles)):
             raise MarpipeError(f"views is {views}, but angles_deg holds {len(angles)} angles. Give one for each view.")
-        cos, sin, zero = np.cos(angles), np.sin(angles), np.zeros_like(angles)
-        outward, across, up = (
-            np.stack(xyz, axis=1) for xyz in ([cos, sin, zero], [-sin, cos, zero], [zero, zero, zero + 1])
-        )
-        sources = source_to_isocenter_mm * outward + axis_offset_mm * across
-        centers = (
-            sources - source_to_detector_mm * outward + detector_offset_mm[0] * up + detector_offset_mm[1] * across
-        )
-        vectors = np.hstack([sources, centers, column_mm * across, row_mm * up])
+        vectors = vectors_on_circle(angles, source_to_isocenter_mm, source_to_detector_mm, row_mm, column_mm)
+        sources, centers, column_steps, _ = np.split(vectors, 4, axis=1)
+        sources += axis_offset_mm / column_mm * column_steps
+        centers += (axis_offset_mm + detector_offset_mm[1]) / column_mm * column_steps + (0, 0, detector_offset_mm[0])
         return cls(vectors, rows=rows, columns=columns).rolled(detector_roll_deg)
 
     @property

@@ -1,4 +1,4 @@
-"""What can be worked out from poses alone: the circle that they follow, and the poses behind 3 x 4 matrices."""
+"""Poses as plain arrays: those on a circle, those behind 3 x 4 matrices, and the circle that given ones follow."""
 
 from typing import NamedTuple
 
@@ -34,6 +34,15 @@ def fit_circle(points: np.ndarray) -> Circle | None:
     if rank < 3 or max(np.ptp(points @ axis) * 10, np.ptp(radii) * 3) > radii.mean():
         return None
     return Circle(middle + solution[:2] @ plane, axis, plane, float(radii.mean()))
+
+
+def vectors_on_circle(
+    angles: np.ndarray, radius_mm: float, distance_mm: float, row_mm: float, column_mm: float
+) -> np.ndarray:
+    """The poses at these angles in radians round z, with an upright detector `distance_mm` opposite the source."""
+    cos, sin, zero = np.cos(angles), np.sin(angles), np.zeros(len(angles))
+    outward, across, up = np.stack([[cos, sin, zero], [-sin, cos, zero], [zero, zero, zero + 1]]).swapaxes(1, 2)
+    return np.hstack([radius_mm * outward, (radius_mm - distance_mm) * outward, column_mm * across, row_mm * up])
 
 
 def vectors_from_matrices(values: ArrayLike, rows: int, columns: int, column_mm: float | None) -> np.ndarray:

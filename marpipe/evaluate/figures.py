@@ -152,9 +152,8 @@ def upright_view(scan: Projections, values: torch.Tensor, view: int) -> np.ndarr
 
 def detector_aspect(scan: Projections) -> float:
     """Width over height, in mm."""
-    geometry = scan.geometry
-    width_mm = geometry.columns * np.linalg.norm(geometry.column_steps[0])
-    return float(width_mm / (geometry.rows * np.linalg.norm(geometry.row_steps[0])))
+    height_mm, width_mm = np.multiply(scan.shape[1:], scan.geometry.pixel_mm)
+    return float(width_mm / height_mm)
 
 
 def _peak(values: np.ndarray) -> float:

@@ -1,10 +1,8 @@
 """Pictures and colour bars that live inside an HTML page."""
 
-import base64
-import io
-
 import numpy as np
 
+from marpipe.core.display import png_uri
 from marpipe.evaluate.figures import Scale
 
 LEVELS = 255  # the palette's last colour is for marked pixels
@@ -17,8 +15,7 @@ def image_uri(pixels: np.ndarray, scale: Scale) -> str:
     levels = np.clip((pixels - scale.low) / (scale.high - scale.low), 0, 1) * (LEVELS - 1)
     image = Image.fromarray(np.nan_to_num(levels.round(), nan=LEVELS).astype(np.uint8))
     image.putpalette(colors(scale.colormap, LEVELS).tobytes() + bytes(ImageColor.getrgb(scale.marked_color)))
-    image.save(encoded := io.BytesIO(), "PNG")
-    return "data:image/png;base64," + base64.b64encode(encoded.getvalue()).decode()
+    return png_uri(image)
 
 
 def gradient(scale: Scale) -> str:

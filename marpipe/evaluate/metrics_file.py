@@ -35,7 +35,7 @@ def write_metrics(scores: Gathered[Score], run: RunInfo, *, overwrite: bool = Fa
         (case, variant, it.region, it.metric, it.value, it.unit, it.data_range, value_range(it.metric))
         for case, variant, it in found
     ]
-    return _write(run.out / "metrics.csv", [COLUMNS, *rows], overwrite)
+    return write_csv(run.out / "metrics.csv", [COLUMNS, *rows], overwrite)
 
 
 @stage
@@ -57,7 +57,7 @@ def write_statistics(
             unit = "1" if statistic == "ratio" else next(iter(cases.values())).unit
             figures = (estimate.value, *(estimate.interval or ("", "")), unit, *size)
             rows.append((statistic, variant, against, region, metric, *figures, resampled if estimate.interval else ""))
-    return _write(run.out / "statistics.csv", rows, overwrite)
+    return write_csv(run.out / "statistics.csv", rows, overwrite)
 
 
 def _statistics(cohort: Cohort, metric: str, scores: dict[str, ByCase]) -> Iterator[tuple[str, str, str, Estimate]]:
@@ -70,12 +70,14 @@ def _statistics(cohort: Cohort, metric: str, scores: dict[str, ByCase]) -> Itera
             yield "ratio", variant, against, ratio
 
 
-def as_text(text: str) -> str:
-    """An apostrophe keeps a spreadsheet from running a name as a formula."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+def write_csv(path: Path, rows: Iterable[Sequence[str | float]], overwrite: bool) -> Path:
+    """Floats get six digits. An apostrophe keeps a spreadsheet from running a name as a formula."""
 
+    def cell(value: str | float) -> str:
+        if isinstance(value, str):
+            return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
+        return str(value) if isinstance(value, int) else f"{value:.6g}"
 
-def _write(path: Path, rows: Iterable[Sequence[str | float]], overwrite: bool) -> Path:
     with atomic_path(path, overwrite=overwrite) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([as_text(it) if isinstance(it, str) else f"{it:.6g}" for it in row] for row in rows)
+        csv.writer(file).writerows(map(cell, row) for row in rows)
     return path

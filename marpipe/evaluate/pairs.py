@@ -1,17 +1,16 @@
 """A simulated cohort as a paired data set, for training or for another program."""
 
-import csv
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from marpipe.core.data import Volume
-from marpipe.core.files import atomic_path, user_path
+from marpipe.core.files import atomic_path
+from marpipe.core.grid import require_same_grid
 from marpipe.core.results import Outcome, RunInfo
 from marpipe.core.stage import stage
-from marpipe.evaluate.metrics_file import as_text
-from marpipe.evaluate.regions import require_same_grid
+from marpipe.evaluate.metrics_file import write_csv
 from marpipe.io.images import require_suffix
 from marpipe.simulate.scan import Simulation
 
@@ -37,7 +36,7 @@ def export_pair(
 
     overwrite: replace an existing file.
     """
-    require_suffix(path := user_path(path), (".npz", ".mat"))
+    require_suffix(path, (".npz", ".mat"))
     require_same_grid(corrupted.grid, truth.grid, metal.grid)
     arrays: dict[str, Any] = {name: getattr(simulation, name).numpy() for name in ("scan", "twin", "clean", "trace")}
     arrays |= {"vectors": simulation.scan.geometry.vectors, "water_per_mm": simulation.scan.water_per_mm}
@@ -61,18 +60,15 @@ def index_pairs(pairs: list[Outcome[Path]], run: RunInfo, *, overwrite: bool = F
 
     overwrite: replace an earlier file.
     """
-    rows = [
+    rows: list[dict[str, str | float]] = [
         {name: value for name, value in pair.parameters.items() if isinstance(value, int | float)}
-        | {"case": as_text(pair.case), "file": as_text(_within(pair.value, run.out).as_posix())}
+        | {"case": pair.case, "file": _within(pair.value, run.out).as_posix()}
         for pair in pairs
     ]
-    rows += [{"case": as_text(case)} for case in run.failures]
-    path = run.out / "pairs.csv"
-    with atomic_path(path, overwrite=overwrite) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.DictWriter(file, list(dict.fromkeys(["case", "file", *(name for row in rows for name in row)])))
-        writer.writeheader()
-        writer.writerows(rows)
-    return path
+    rows += [{"case": case} for case in run.failures]
+    columns = list(dict.fromkeys(["case", "file", *(name for row in rows for name in row)]))
+    table = [[row.get(name, "") for name in columns] for row in rows]
+    return write_csv(run.out / "pairs.csv", [columns, *table], overwrite)
 
 
 def _within(file: Path, folder: Path) -> Path:

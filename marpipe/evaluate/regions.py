@@ -13,10 +13,9 @@ from marpipe.core.grid import Grid, Triple, require_same_grid
 from marpipe.core.stage import stage
 from marpipe.evaluate.metrics import gradient_at, local_mean
 from marpipe.segment.morphology import bounding_box, dilate
+from marpipe.simulate.tissue import BODY_HU, BONE_HU
 
-BODY_ABOVE_HU = -500.0
 SOFT_TISSUE_ABOVE_HU = -200.0
-BONE_ABOVE_HU = 150.0
 EDGE_ABOVE_HU_PER_MM = 50.0
 
 
@@ -63,14 +62,14 @@ def scoring_regions(
     if anatomy is not None and anatomy.real_z_mm is not None:
         (low, high), z_mm = anatomy.real_z_mm, grid.axes_mm()[0]
         seen[torch.from_numpy((z_mm < low) | (z_mm > high)).to(device)] = False
-    limb = seen & (hu > BODY_ABOVE_HU) & ~left_out
+    limb = seen & (hu > BODY_HU) & ~left_out
     if not limb.any():
         raise MarpipeError("There is no body to score in the reference. Check that it is in HU and covers the limb.")
     near = limb & _within_reach(fraction > 0, near_mm, grid)
 
     # Tissues are told apart on a smoothed reference, so that its noise does not choose the voxels.
     smooth = local_mean(hu, 3)
-    bone = smooth > BONE_ABOVE_HU
+    bone = smooth > BONE_HU
     soft_tissue = ~dilate(~limb | bone | (smooth < SOFT_TISSUE_ABOVE_HU), 1, axes=(0, 1, 2))
     beside_bone = near & dilate(bone, 1, axes=(0, 1, 2)) & ~dilate(~limb, 1, axes=(0, 1, 2))
     edges, normals = _steepest(smooth, beside_bone, grid.spacing_mm)

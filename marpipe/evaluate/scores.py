@@ -12,8 +12,9 @@ from marpipe.core.device import compute_device
 from marpipe.core.grid import require_same_grid
 from marpipe.core.stage import stage
 from marpipe.evaluate import metrics
-from marpipe.evaluate.regions import BONE_ABOVE_HU, Regions
+from marpipe.evaluate.regions import Regions
 from marpipe.segment.morphology import bounding_box
+from marpipe.simulate.tissue import BONE_HU
 
 UNCLIPPED = "unclipped"
 
@@ -28,6 +29,9 @@ class Score:
     unit: str
     data_range: str = ""
     weight: float = 1.0
+
+    def __repr__(self) -> str:
+        return f"Score({self.metric} in {self.region}: {self.value:.4g}{'' if self.unit == '1' else ' ' + self.unit})"
 
 
 @stage
@@ -148,12 +152,10 @@ def _sharpness(values: Tensor, truth: Tensor, regions: Regions) -> Iterator[Scor
 
 
 def _bone_dice(values: Tensor, truth: Tensor, masks: dict[str, Tensor]) -> Iterator[Score]:
-    found, true = values > BONE_ABOVE_HU, truth > BONE_ABOVE_HU
+    found, true = values > BONE_HU, truth > BONE_HU
     for region, mask in masks.items():
         if (true & mask).any():
-            yield Score(
-                region, "bone_dice", metrics.dice(found & mask, true & mask), "1", f"above {BONE_ABOVE_HU:g} HU"
-            )
+            yield Score(region, "bone_dice", metrics.dice(found & mask, true & mask), "1", f"above {BONE_HU:g} HU")
 
 
 def _metal_dice(restored: Volume | None, regions: Regions, above_hu: float) -> Iterator[Score]:

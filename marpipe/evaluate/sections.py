@@ -15,7 +15,6 @@ from marpipe.evaluate.metrics import rmse
 from marpipe.evaluate.regions import Regions
 from marpipe.operators.backprojection import backproject_values
 from marpipe.segment.morphology import bounding_box
-from marpipe.simulate.implants import crop
 
 # A signed byte k stands for scale * sinh(k / SOFTNESS): steps of scale / 32 near zero, and of 3% far from it.
 SOFTNESS = 32
@@ -73,7 +72,7 @@ def cut_sections(
     require_same_grid(volume.grid, reference.grid, regions.grid, (restored or volume).grid)
     device = compute_device(volume.hu)
     box = bounding_box(regions.limb | regions.solid_metal, MARGIN_VOXELS)
-    _, grid = crop(volume.grid, np.array([side.start for side in box]), np.array([side.stop for side in box]))
+    grid = volume.grid.cropped(box)
     whole = [volume.hu, reference.hu, (restored or volume).hu, regions.limb]
     whole = [values[box].to(device) for values in whole]
     error_hu = rmse(whole[0], whole[1], whole[3])
@@ -124,7 +123,7 @@ def _views(
             own[name] = _bytes(trace.mask[views])
     detector = {
         "matrices": geometry.matrices[views].tolist(),
-        "pixel_mm": [float(np.linalg.norm(steps[0])) for steps in (geometry.row_steps, geometry.column_steps)],
+        "pixel_mm": list(geometry.pixel_mm),
         "rows_rise": bool(geometry.row_steps[0, 2] > 0),
         "peak": peak,
     }

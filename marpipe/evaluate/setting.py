@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
 from pydantic import PositiveInt
 
 from marpipe.core.geometry import Geometry
@@ -23,7 +22,7 @@ def describe_setting(
     steps: the number of steps of the paper's sampler.
     every_view: the sampler filled one view in this many.
     """
-    pixel_mm = float(np.linalg.norm(geometry.column_steps[0]))
+    pixel_mm = geometry.pixel_mm[1]
     anatomy = "a generated phantom, since no CT was given" if ct is None else "a real CT"
     notes = [
         f"The anatomy is {anatomy}. The scan and the metal are simulated.",

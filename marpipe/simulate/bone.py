@@ -8,9 +8,8 @@ from torch.nn.functional import avg_pool3d
 from marpipe.core.data import Volume
 from marpipe.core.errors import MarpipeError
 from marpipe.simulate.masks import real_span_mm
-from marpipe.simulate.tissue import BODY_HU
+from marpipe.simulate.tissue import BODY_HU, BONE_HU
 
-BONE_HU = 150
 _VOXEL_MM = 2.0
 _REACH_MM = 150  # along z from the isocentre
 _FLARE = 1.8  # bone in a slice through a joint over that through a shaft, at least

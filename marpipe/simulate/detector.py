@@ -23,7 +23,7 @@ def scattered(transmission: Tensor, geometry: Geometry) -> Tensor:
     """Forward scatter, up to a factor: -I log I, spread by a Gaussian of 50 mm on the detector."""
     cells = adaptive_avg_pool2d(transmission, _SCATTER_CELLS)
     spreads = []
-    for pixels, pitch_mm in zip(geometry.shape[1:], _pitches_mm(geometry), strict=True):
+    for pixels, pitch_mm in zip(geometry.shape[1:], geometry.pixel_mm, strict=True):
         cell_centers = (np.arange(_SCATTER_CELLS) + 0.5) * pixels / _SCATTER_CELLS
         apart_mm = np.subtract.outer(np.arange(pixels) + 0.5, cell_centers) * pitch_mm
         spreads.append(cells.new_tensor(-0.5 * (apart_mm / SCATTER_SPREAD_MM) ** 2).softmax(dim=1))
@@ -32,7 +32,7 @@ def scattered(transmission: Tensor, geometry: Geometry) -> Tensor:
 
 def blurred(intensity: Tensor, geometry: Geometry, blur_mm: float) -> Tensor:
     """Diffusion over the detector, whose spread has the standard deviation `blur_mm` however small that is."""
-    for axis, pitch_mm in zip((1, 2), _pitches_mm(geometry), strict=True):
+    for axis, pitch_mm in zip((1, 2), geometry.pixel_mm, strict=True):
         variance = (blur_mm / pitch_mm) ** 2
         steps = math.ceil(3 * variance)  # a step of variance 1/3 is the nearest to a Gaussian
         for _ in range(steps):
@@ -69,7 +69,3 @@ def add_noise(
     return scan.with_values(
         line_integral(counted(scan.values.to(device).neg().exp_(), photons, electronic_noise, generator))
     )
-
-
-def _pitches_mm(geometry: Geometry) -> list[float]:
-    return [float(np.linalg.norm(steps, axis=1).mean()) for steps in (geometry.row_steps, geometry.column_steps)]

@@ -1,6 +1,6 @@
 """Implants: shapes with a pose and a metal."""
 
-import itertools
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -17,8 +17,8 @@ from marpipe.core.stage import stage
 from marpipe.simulate.materials import Metal
 from marpipe.simulate.shapes import Shape
 
-_CORNERS = np.array(list(itertools.product([-0.5, 0.5], repeat=3)))
 _MASK_SAMPLE_MM = 0.2
+_SAMPLES_AT_ONCE = 2**20
 
 # a @ CROSS_PRODUCT @ b is np.cross(a, b), in a tenth of the time.
 CROSS_PRODUCT = np.cross(np.eye(3)[:, None], np.eye(3))
@@ -32,6 +32,10 @@ class Implant:
     pose: np.ndarray
     material: Metal
 
+    def __repr__(self) -> str:
+        x, y, z = self.corners_mm.mean(axis=0)
+        return f"Implant({self.material} {type(self.shape).__name__} at z {z:z.0f}, y {y:z.0f}, x {x:z.0f} mm)"
+
     @cached_property
     def to_own_frame(self) -> np.ndarray:
         return np.linalg.inv(self.pose)
@@ -39,7 +43,7 @@ class Implant:
     @cached_property
     def corners_mm(self) -> np.ndarray:
         """The eight corners of the shape's grid, as the scanner's x, y, z."""
-        return move(corners_mm(self.shape.grid), self.pose)
+        return move(self.shape.grid.corner_points_mm(), self.pose)
 
     def may_touch(self, other: "Implant") -> bool:
         """Whether the two grids overlap, by the separating axis theorem."""
@@ -62,7 +66,8 @@ class Implants:
         return len(self.items)
 
     def __repr__(self) -> str:
-        return f"Implants({', '.join(f'{item.material} {type(item.shape).__name__}' for item in self)})"
+        counts = Counter(f"{item.material} {type(item.shape).__name__}" for item in self)
+        return f"Implants({', '.join(f'{count} {kind}' for kind, count in counts.items())})"
 
     def fractions(self, device: torch.device) -> list[Tensor]:
         """The metal fraction on each shape's own grid, less what earlier implants fill already."""
@@ -89,24 +94,20 @@ def implant_mask(implants: Implants, like: Volume) -> Volume:
         low, high = np.maximum(np.floor(extent.min(0)), 0), np.minimum(np.ceil(extent.max(0)) + 1, grid.shape)
         if (high <= low).any():
             continue
-        box, part = crop(grid, low.astype(int), high.astype(int))
-        centers = voxel_centers(part, implant.to_own_frame, device)
+        box = tuple(map(slice, low.astype(int), high.astype(int)))
+        centers = voxel_centers(grid.cropped(box), implant.to_own_frame, device)
         own_low, own_high = centers.new_tensor(implant.shape.bounds_mm)
         near = (centers - centers.clamp(own_low, own_high)).norm(dim=-1) < max(grid.spacing_mm) + implant.shape.voxel_mm
         centers, own_offsets = centers[near], offsets_mm @ offsets_mm.new_tensor(implant.pose[:3, :3])
-        for offset in own_offsets:
-            mask[box][near] += sample(fraction, implant.shape.grid, centers + offset) / len(own_offsets)
+        parts = centers.split(max(1, _SAMPLES_AT_ONCE // len(own_offsets)))
+        shares = [sample(fraction, implant.shape.grid, part[:, None] + own_offsets).mean(1) for part in parts]
+        mask[box][near] += torch.cat(shares)
     return like.with_hu(mask.clamp_(max=1))
 
 
 def move(points_mm: np.ndarray, pose: np.ndarray) -> np.ndarray:
     """Points (x, y, z) under a 4 x 4 map."""
     return points_mm @ pose[:3, :3].T + pose[:3, 3]
-
-
-def corners_mm(grid: Grid) -> np.ndarray:
-    """The eight corners of a grid's box, as x, y, z."""
-    return (grid.center_mm + _CORNERS * grid.size_mm)[:, ::-1]
 
 
 def crop(grid: Grid, low: np.ndarray, high: np.ndarray) -> tuple[tuple[slice, ...], Grid]:

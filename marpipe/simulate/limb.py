@@ -13,7 +13,7 @@ from marpipe.io.volumes import read_volume
 from marpipe.simulate.limb_joint import find_joint_slice
 from marpipe.simulate.limb_masks import SKIN_HU, limb_masks
 from marpipe.simulate.phantom import knee_phantom
-from marpipe.simulate.pose import covering_grid, resample, z_span_mm
+from marpipe.simulate.pose import covering_grid, resample
 
 Leg = Literal["largest", "left", "right"]
 
@@ -75,7 +75,7 @@ def split_limbs(volume: Volume) -> list[Volume]:
     for mask in limb_masks(hu, volume.spacing_mm):
         (outline,) = ndimage.find_objects(mask.any(axis=0).view(np.uint8))
         box = (slice(None), *outline)  # every slice stays, so that only the CT's own ends are ever extended
-        center_mm = [axis[span].mean() for axis, span in zip(volume.grid.axes_mm(), box, strict=True)]
+        center_mm = volume.grid.cropped(box).center_mm
         alone = np.where(mask[box], np.maximum(hu[box], AIR_HU), AIR_HU)
         limbs.append(
             Volume(
@@ -108,7 +108,7 @@ def _faded_out(limb: Volume) -> Volume:
         limb.spacing_mm,
         center_mm=limb.grid.center_mm,
         to_patient=limb.to_patient,
-        real_z_mm=limb.real_z_mm or z_span_mm(limb.grid),
+        real_z_mm=limb.real_z_mm or limb.grid.z_span_mm,
     )
 
 

@@ -7,8 +7,8 @@ column of voxels on its own, so a joint that lies askew to the slices is found t
 import numpy as np
 
 from marpipe.core.data import Volume
+from marpipe.simulate.tissue import BONE_HU
 
-_BONE_HU = 150
 _BLUR_MM = 1.5
 _GAP_MM = 10  # how far from a point in the joint space the bone on either side may be
 _SHEET_MM2 = 300  # the least area of joint space
@@ -21,7 +21,7 @@ def find_joint_slice(limb: Volume) -> int | None:
 
     step_mm, *pixel_mm = limb.spacing_mm
     hu = ndimage.gaussian_filter(limb.numpy(), (0, *np.divide(_BLUR_MM, pixel_mm)))
-    area_mm2 = (hu > _BONE_HU).sum(axis=(1, 2)) * np.prod(pixel_mm)
+    area_mm2 = (hu > BONE_HU).sum(axis=(1, 2)) * np.prod(pixel_mm)
     z_mm = step_mm * np.arange(len(hu))
 
     def near(index: int, low_mm: float, high_mm: float) -> np.ndarray:
@@ -35,7 +35,7 @@ def find_joint_slice(limb: Volume) -> int | None:
 
     # A closing along z fills thin gaps. Fatty marrow is darker than cartilage, and is left out.
     closed = ndimage.grey_closing(hu, (2 * round(_GAP_MM / 2 / step_mm) + 3, 1, 1), mode="nearest")
-    gaps = ((closed - hu - 50) / 100).clip(0, 1) * ((closed > _BONE_HU + 50) & (hu > 0) & (hu < 250))
+    gaps = ((closed - hu - 50) / 100).clip(0, 1) * ((closed > BONE_HU + 50) & (hu > 0) & (hu < 250))
     sheet_mm2 = np.prod(pixel_mm) * gaps.sum(axis=(1, 2))
     sheet_mm2 = ndimage.gaussian_filter1d(sheet_mm2, 3 / step_mm, mode="constant")
     peaks = np.flatnonzero((sheet_mm2 == ndimage.maximum_filter1d(sheet_mm2, 3)) & (sheet_mm2 > _SHEET_MM2))

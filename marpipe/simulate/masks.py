@@ -11,7 +11,6 @@ from marpipe.core.device import compute_device
 from marpipe.core.errors import MarpipeError
 from marpipe.core.geometry import Geometry
 from marpipe.core.stage import Seed, stage
-from marpipe.simulate.implants import corners_mm, crop
 from marpipe.simulate.tissue import BODY_HU, occupied_box
 
 _REACH_PIXELS = (60, 40)  # how far a mask's centre may lie from the middle row and the middle column
@@ -55,9 +54,9 @@ def band_mask(
 def real_rays(volume: Volume, geometry: Geometry) -> Trace:
     """The pixels whose rays stay within the volume's real slices for as long as they can be in the body."""
     device = compute_device(volume.hu)
-    _, body = crop(volume.grid, *occupied_box(volume.hu - BODY_HU))
+    body = volume.grid.cropped(occupied_box(volume.hu - BODY_HU))
     # A point of a ray is source + depth (pixel - source), and the matrices' last row gives a point's depth.
-    depths = geometry.matrices[:, 2] @ np.vstack([corners_mm(body).T, np.ones(8)])
+    depths = geometry.matrices[:, 2] @ np.vstack([body.corner_points_mm().T, np.ones(8)])
     low_mm, high_mm = real_span_mm(volume)
     rows, columns = torch.arange(geometry.rows, device=device), torch.arange(geometry.columns, device=device)
     real = torch.ones(geometry.shape, dtype=torch.bool, device=device)
@@ -79,9 +78,9 @@ def restrict_trace(trace: Trace, within: Trace) -> Trace:
 
 def real_span_mm(volume: Volume) -> tuple[float, float]:
     """The z range of real slices. A volume that was never extended is real throughout."""
-    corners_z = corners_mm(volume.grid)[:, 2]
-    low_mm, high_mm = volume.real_z_mm or (-np.inf, np.inf)
-    return float(max(low_mm, corners_z.min())), float(min(high_mm, corners_z.max()))
+    bottom_mm, top_mm = volume.grid.z_span_mm
+    low_mm, high_mm = volume.real_z_mm or (bottom_mm, top_mm)
+    return max(low_mm, bottom_mm), min(high_mm, top_mm)
 
 
 def _offsets(geometry: Geometry, within: Trace | None, sizes: tuple[int, int], seed: int) -> list[torch.Tensor]:

@@ -38,8 +38,10 @@ def pose_volume(
     spacing_mm: the new voxel size; by default the finest of the volume's.
     shape: the new voxel counts (z, y, x) round the isocentre; by default as long as the volume, and wide enough.
     """
+    from scipy.spatial.transform import Rotation
+
     affine = np.eye(4)
-    rotation = _rotation(2, 0, lean_deg) @ _rotation(1, 2, tilt_deg) @ _rotation(0, 1, turn_deg)
+    rotation = Rotation.from_euler("zxy", (turn_deg, tilt_deg, lean_deg), degrees=True).as_matrix()
     affine[:3, :3] = scale * rotation * (-1 if mirror else 1, 1, 1)
     affine[:3, 3] = shift_mm[::-1]
     spacing_mm = spacing_mm or min(volume.spacing_mm)
@@ -47,7 +49,7 @@ def pose_volume(
         return resample(volume, Grid(shape, spacing_mm), affine)
     length_mm = volume.grid.size_mm[0]
     # The limb's sides are followed past its ends, to where they leave the new grid.
-    ends = _outline(volume, z_span_mm(volume.grid)) @ affine[:3].T
+    ends = _outline(volume, volume.grid.z_span_mm) @ affine[:3].T
     side = ends[1, 0] - ends[0, 0]
     if abs(side[2]) > np.linalg.norm(side) / 2:
         ends = np.stack([ends[0] + (z - ends[0, :, 2:]) / side[2] * side for z in (-length_mm / 2, length_mm / 2)])
@@ -83,6 +85,7 @@ def resample(volume: Volume, grid: Grid, affine: np.ndarray) -> Volume:
         center_mm=grid.center_mm,
         to_patient=None if volume.to_patient is None else volume.to_patient @ back,
         real_z_mm=_real_span(volume, grid, affine),
+        water_per_mm=volume.water_per_mm,
     )
 
 
@@ -117,15 +120,10 @@ def _oblique(density: torch.Tensor, linear: np.ndarray, offset: np.ndarray, shap
 
 
 def _real_span(volume: Volume, grid: Grid, affine: np.ndarray) -> tuple[float, float]:
-    heights = _outline(volume, volume.real_z_mm or z_span_mm(volume.grid)) @ affine[2]
+    heights = _outline(volume, volume.real_z_mm or volume.grid.z_span_mm) @ affine[2]
     lower, upper = sorted(heights, key=np.mean)
-    low, high = np.clip([lower.max(), upper.min()], *z_span_mm(grid))
+    low, high = np.clip([lower.max(), upper.min()], *grid.z_span_mm)
     return float(low), float(max(low, high))
-
-
-def z_span_mm(grid: Grid) -> tuple[float, float]:
-    """The heights of a grid's lower and upper face."""
-    return grid.center_mm[0] - grid.size_mm[0] / 2, grid.center_mm[0] + grid.size_mm[0] / 2
 
 
 def _outline(volume: Volume, z_mm: tuple[float, float]) -> np.ndarray:
@@ -138,11 +136,3 @@ def _outline(volume: Volume, z_mm: tuple[float, float]) -> np.ndarray:
     corners = itertools.product((left - step_x / 2, right + step_x / 2), (y[rows] - step_y / 2, y[rows] + step_y / 2))
     across, down = np.concatenate(list(corners), axis=1)
     return np.stack([np.stack(np.broadcast_arrays(across, down, z, 1.0), axis=1) for z in z_mm])
-
-
-def _rotation(first: int, second: int, angle_deg: float) -> np.ndarray:
-    """The 3 x 3 rotation that turns one axis towards another."""
-    cos, sin = np.cos(np.deg2rad(angle_deg)), np.sin(np.deg2rad(angle_deg))
-    matrix = np.eye(3)
-    matrix[np.ix_((first, second), (first, second))] = (cos, -sin), (sin, cos)
-    return matrix

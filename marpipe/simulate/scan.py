@@ -10,6 +10,7 @@ from torch import Tensor
 
 from marpipe.core.data import WATER_PER_MM, Projections, Trace, Volume
 from marpipe.core.device import compute_device
+from marpipe.core.display import Listed
 from marpipe.core.geometry import Geometry
 from marpipe.core.progress import track
 from marpipe.core.stage import Seed, stage
@@ -26,8 +27,8 @@ _LIMB_MM = 100.0  # the water that stands in for a limb
 _PIXELS_AT_ONCE = {"cpu": 2**20, "cuda": 2**22}
 
 
-@dataclass(frozen=True)
-class Simulation:
+@dataclass(frozen=True, repr=False)
+class Simulation(Listed):
     """A scan and its truths.
 
     `clean` has neither metal nor noise. `twin` has no metal, and has the scan's own noise outside `trace` and none

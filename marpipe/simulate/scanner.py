@@ -4,6 +4,7 @@ from pydantic import PositiveFloat, PositiveInt
 
 from marpipe.core.geometry import Geometry
 from marpipe.core.stage import stage
+from marpipe.io.geometries import Pixel
 
 
 @stage
@@ -12,7 +13,7 @@ def circular_geometry(
     views: PositiveInt,
     rows: PositiveInt,
     columns: PositiveInt,
-    pixel_mm: PositiveFloat,
+    pixel_mm: Pixel,
     source_to_isocenter_mm: PositiveFloat = 622.0,
     source_to_detector_mm: PositiveFloat = 1164.0,
     arc_deg: float = 360.0,

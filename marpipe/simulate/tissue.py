@@ -10,11 +10,12 @@ from marpipe.core.data import Volume
 from marpipe.core.geometry import Geometry
 from marpipe.core.grid import Grid
 from marpipe.operators.projection import line_integrals
-from marpipe.simulate.implants import Implant, crop, sample, voxel_centers
+from marpipe.simulate.implants import Implant, sample, voxel_centers
 from marpipe.simulate.materials import relative_to_water
 from marpipe.simulate.spectrum import Beam
 
 BODY_HU = -500
+BONE_HU = 150
 SOFT_TISSUE_HU = 100
 _DISPLACED_STRIDE = 3
 
@@ -35,12 +36,11 @@ class Tissue:
         """The line integrals of density and of bone, along a first axis, averaged over subrays x subrays a pixel."""
         paths_mm = self.density.new_zeros(2, *geometry.shape)
         for total, values in zip(paths_mm, (self.density, self.bone), strict=True):
-            box, grid = crop(self.grid, *occupied_box(values))
+            grid = self.grid.cropped(box := occupied_box(values))
             for row, column in itertools.product((np.arange(subrays) + 0.5) / subrays - 0.5, repeat=2):
                 vectors = geometry.vectors.copy()
                 vectors[:, 3:6] += row * geometry.row_steps + column * geometry.column_steps
-                shifted = Geometry(vectors, rows=geometry.rows, columns=geometry.columns)
-                total.add_(line_integrals(values[box], grid, shifted), alpha=1 / subrays**2)
+                total.add_(line_integrals(values[box], grid, geometry.with_vectors(vectors)), alpha=1 / subrays**2)
         return paths_mm
 
     def displaced_by(self, implant: Implant, fraction: Tensor) -> Tensor:
@@ -61,10 +61,10 @@ def tissue_attenuation_per_mm(beam: Beam) -> np.ndarray:
     return np.stack([water, beam.attenuation_per_mm("bone") - relative_to_water("bone") * water])
 
 
-def occupied_box(values: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    """The index range of the positive voxels and one more all round. With none, it is the whole array."""
+def occupied_box(values: Tensor) -> tuple[slice, ...]:
+    """The box of the positive voxels and one more all round. With none, it is the whole array."""
     slab = values.amax(0)
     profiles = torch.cat([values.amax((1, 2)), slab.amax(1), slab.amax(0)]).gt(0).numpy(force=True)
     axes = np.split(profiles, np.cumsum(values.shape)[:2])
     low, from_end = np.maximum([[axis[::way].argmax() - 1 for axis in axes] for way in (1, -1)], 0)
-    return low, values.shape - from_end
+    return tuple(map(slice, low, values.shape - from_end))

@@ -15,14 +15,7 @@ AIR = mp.Volume(np.full((2, 2, 2), -1000), 1)
 
 
 def scanner(views=1, rows=48, columns=48, pixel_mm=1.16):
-    return mp.Geometry.circular(
-        views=views,
-        source_to_isocenter_mm=622,
-        source_to_detector_mm=1164,
-        rows=rows,
-        columns=columns,
-        pixel_mm=pixel_mm,
-    )
+    return mp.circular_geometry(views=views, rows=rows, columns=columns, pixel_mm=pixel_mm)
 
 
 def slab(hu=0, thickness_mm=100):

@@ -1,3 +1,5 @@
+"""NIST's figures are Hubbell and Seltzer's tables, as GitHub's ehsteve/roentgen holds them in roentgen/data."""
+
 import numpy as np
 import pytest
 import torch
@@ -48,10 +50,13 @@ def test_water_has_the_default_attenuation_at_the_reference_energy():
 
 
 @pytest.mark.parametrize(
-    ("kv", "rqr_mm", "copper_mm", "hardened_mm"), [(70, 2.58, 1.5, 8.4), (100, 3.97, 0.2, 6.9), (120, 5.0, 0.25, 8.4)]
+    ("kv", "rqr_mm", "copper_mm", "hardened_mm"), [(70, 2.6, 1.5, 8.4), (100, 4.0, 0.2, 6.9), (120, 5.0, 0.25, 8.4)]
 )
 def test_copper_hardens_the_iec_beams_as_published(kv, rqr_mm, copper_mm, hardened_mm):
-    """IEC 61267 makes RQC 5, RQT 8 and RQT 9 by adding copper to the RQR beam of the same voltage."""
+    """RQC 5, RQT 8 and RQT 9 of IEC 61267, with the half-value layers that the calibration laboratory RRPPS lists.
+
+    That list (www.uhb.nhs.uk/rrpps-x-ray-radiation-qualities-n.htm) omits the copper, which is not checked at a source.
+    """
     aluminium_mm = brentq(lambda mm: half_value_layer_mm(kv, mm) - rqr_mm, 0, 10)
     assert 2 < aluminium_mm < 4.5
     assert half_value_layer_mm(kv, aluminium_mm, copper_mm) == pytest.approx(hardened_mm, rel=0.03)

@@ -93,9 +93,10 @@ def volume_from_astra(
             "Check the order of the axes, and that this is a 3D volume geometry."
         )
     low, high = unit_mm * np.array([[vol_geom["option"][f"Window{end}{a}"] for a in COUNTS] for end in ("Min", "Max")])
-    return Volume(hounsfield(values, water_per_mm * unit_mm), (high - low) / values.shape, center_mm=(low + high) / 2)
+    hu = hounsfield(values, water_per_mm * unit_mm)
+    return Volume(hu, (high - low) / values.shape, center_mm=(low + high) / 2, water_per_mm=water_per_mm)
 
 
-def volume_to_astra(volume: Volume, *, water_per_mm: float = WATER_PER_MM) -> tuple[np.ndarray, dict[str, Any]]:
+def volume_to_astra(volume: Volume) -> tuple[np.ndarray, dict[str, Any]]:
     """Attenuation per mm along z, y, x, and its volume geometry."""
-    return attenuation(volume.hu, water_per_mm).contiguous().numpy(force=True), grid_to_astra(volume.grid)
+    return attenuation(volume.hu, volume.water_per_mm).contiguous().numpy(force=True), grid_to_astra(volume.grid)

@@ -1,11 +1,12 @@
 """The plain circular orbit, which is all that the FDK of ASTRA and of TIGRE weights correctly."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
 from marpipe.core.errors import MarpipeError
 from marpipe.core.geometry import Geometry
+from marpipe.core.poses import vectors_on_circle
 
 TOLERANCE_MM = 1e-3  # poses that move no pixel further than this are the same
 
@@ -21,11 +22,7 @@ class Circle:
     column_mm: float
 
     def vectors(self) -> np.ndarray:
-        cos, sin, zero = np.cos(self.angles), np.sin(self.angles), np.zeros(len(self.angles))
-        outward, across, up = np.stack([[cos, sin, zero], [-sin, cos, zero], [zero, zero, zero + 1]]).swapaxes(1, 2)
-        sources = outward * self.source_to_isocenter_mm
-        centers = sources - outward * self.source_to_detector_mm
-        return np.hstack([sources, centers, across * self.column_mm, up * self.row_mm])
+        return vectors_on_circle(*astuple(self))
 
 
 def same_poses(geometry: Geometry, vectors: np.ndarray) -> bool:

@@ -1,7 +1,5 @@
 """Projection and FDK by CERN's TIGRE, which takes and returns arrays on the host."""
 
-import itertools
-
 import numpy as np
 import torch
 
@@ -13,7 +11,7 @@ from marpipe.operators.engines.tigre_formats import geometry_to_tigre, library
 
 
 def project(values: torch.Tensor, grid: Grid, geometry: Geometry) -> torch.Tensor:
-    corners = (grid.center_mm + grid.size_mm * list(itertools.product([-0.5, 0.5], repeat=3)))[:, ::-1]
+    corners = grid.corner_points_mm()
     depths = geometry.matrices[:, 2, :3] @ corners.T + geometry.matrices[:, 2, 3:]
     if depths.max() > 1 or (depths > 2 * geometry.matrices[:, 2, 3:]).any():
         raise MarpipeError(

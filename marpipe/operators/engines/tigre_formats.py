@@ -112,14 +112,13 @@ def volume_from_tigre(values: np.ndarray | torch.Tensor, geo: Any, *, water_per_
     """Attenuation per mm along z, y, x, with its geometry."""
     if tuple(values.shape) != (shape := tuple(map(int, geo.nVoxel))):
         raise MarpipeError(f"The volume has the shape {tuple(values.shape)}, but geo.nVoxel is {shape} (z, y, x).")
-    return Volume(hounsfield(values, water_per_mm), geo.dVoxel, center_mm=tuple(_volume_center(geo)))
+    hu = hounsfield(values, water_per_mm)
+    return Volume(hu, geo.dVoxel, center_mm=tuple(_volume_center(geo)), water_per_mm=water_per_mm)
 
 
-def volume_to_tigre(
-    volume: Volume, geometry: Geometry, *, water_per_mm: float = WATER_PER_MM
-) -> tuple[np.ndarray, Any, np.ndarray]:
+def volume_to_tigre(volume: Volume, geometry: Geometry) -> tuple[np.ndarray, Any, np.ndarray]:
     """Attenuation per mm, the geometry and the angles, in the order that `tigre.Ax` takes them."""
-    values = attenuation(volume.hu, water_per_mm).contiguous().numpy(force=True)
+    values = attenuation(volume.hu, volume.water_per_mm).contiguous().numpy(force=True)
     return values, *geometry_to_tigre(geometry, volume.grid)
 
 
