@@ -66,3 +66,17 @@ def test_bad_vectors_are_refused(vectors, message):
 def test_a_grid_places_voxel_centres_round_its_middle():
     z, y, x = Grid((2, 3, 1), (4, 1, 9), (10, 0, -1)).axes_mm()
     assert (z.tolist(), y.tolist(), x.tolist()) == ([8, 12], [-1, 0, 1], [-1])
+
+
+def test_a_detector_is_moved_and_then_rolled_from_its_columns_towards_z():
+    offsets = {"detector_offset_mm": (5, 7), "axis_offset_mm": 3, "detector_roll_deg": 90}
+    geometry = Geometry.circular(**SCANNER, pixel_mm=(2, 1), **offsets)
+    np.testing.assert_allclose(geometry.vectors[0], [600, 3, 0, -600, 10, 5, 0, 0, 1, 0, -2, 0], atol=1e-9)
+    assert geometry.pixel_mm == pytest.approx((2, 1))
+
+
+def test_a_cropped_grid_keeps_its_voxels_in_place():
+    grid = Grid((6, 5, 4), (4, 1, 2), (10, 0, -1)).cropped((slice(1, 3), slice(None), slice(3, 4)))
+    assert [axis.tolist() for axis in grid.axes_mm()] == [[4, 8], [-2, -1, 0, 1, 2], [2]]
+    assert grid.z_span_mm == (2, 10)
+    assert grid.corner_points_mm()[[0, -1]].tolist() == [[1, -2.5, 2], [3, 2.5, 10]]

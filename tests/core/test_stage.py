@@ -41,3 +41,14 @@ def test_arguments_arrive_as_their_declared_types(toy):
 def test_a_wrong_call_names_the_stage_and_the_remedy(toy, data, settings, message):
     with pytest.raises(MarpipeError, match=f"^toy.*{message}"):
         toy(*data, **settings)
+
+
+def test_a_path_may_start_in_the_home_folder(toy):
+    assert toy(GRID, path="~/a.nii")[1] == Path.home() / "a.nii"
+
+
+def test_a_script_cannot_replace_one_of_marpipes_stages():
+    def inpaint_linear(): ...
+
+    with pytest.raises(MarpipeError, match="'inpaint_linear' is taken"):
+        stage(inpaint_linear)

@@ -102,3 +102,8 @@ def test_the_statistics_file_holds_every_pair_and_no_formula(run):
     assert float(rows["difference", "'=ours", "nmar"]["value"]) == pytest.approx(-0.75 * base.mean(), rel=1e-5)
     ratio = list(rows["ratio", "nmar", "'=ours"].values())[5:]
     assert ratio == ["4", "4", "4", "1", "8", "2", "cases within patients"]
+
+
+def test_a_case_counts_by_its_weight():
+    scores = {"few views": Score("trace", "mae", 1, "", weight=10), "many": Score("trace", "mae", 5, "", weight=30)}
+    assert Cohort(dict.fromkeys(scores, "knee")).mean(scores).value == pytest.approx(4)

@@ -50,3 +50,14 @@ def test_each_view_has_its_own_noise():
     alone = next(noise_stream(torch.empty(1, 4, 4), [(7, 1)]))
     assert torch.equal(together[1], alone[0])
     assert not torch.equal(together[0], together[1])
+
+
+def test_the_network_sees_the_known_pixels_at_the_noise_level_that_it_is_told():
+    known, ratios = torch.full((1, 100, 100), MEAN), []
+
+    def score(x, sigma):
+        ratios.append(float((x - known).std() / sigma))
+        return gaussian_score(x, sigma)
+
+    predictor_corrector(score, known, known < 0, falling_levels(8, 0.01, 5), 0.4, noise_stream(known, [(0, 0)]))
+    assert ratios == pytest.approx([1] * 10, rel=0.03)

@@ -130,3 +130,11 @@ def test_a_missing_library_or_gpu_names_the_remedy(astra, circle, monkeypatch):
     for engine, remedy in (("astra", "pip install astra-toolbox"), ("tigre", "github.com/CERN/TIGRE")):
         with pytest.raises(mp.MarpipeError, match=remedy):
             mp.project(volume, circle(2), engine=engine)
+
+
+def test_an_astra_volume_in_centimetres_keeps_its_size_and_its_water():
+    _, vol_geom = mp.volume_to_astra(mp.Volume(np.zeros((2, 3, 4)), 0.1, center_mm=(1, 0, 0)))
+    volume = mp.volume_from_astra(np.full((2, 3, 4), 0.25), vol_geom, unit_mm=10, water_per_mm=0.025)
+    assert volume.grid == mp.Grid((2, 3, 4), 1, (10, 0, 0))
+    assert volume.numpy() == pytest.approx(0, abs=1e-3)
+    assert mp.volume_to_astra(volume)[0] == pytest.approx(0.025)

@@ -95,3 +95,11 @@ def test_orbits_that_fdk_cannot_serve_are_refused(circle):
     ):
         with pytest.raises(mp.MarpipeError, match=cause):
             mp.fdk(mp.Projections(torch.zeros(geometry.shape), geometry), shape=(2, 2, 2))
+
+
+def test_hounsfield_units_are_relative_to_the_scans_own_water(circle, chords):
+    geometry = circle(90, 4, 96)
+    scan = mp.Projections(0.03 * chords(geometry, (50, 50, 1e6), (0, 0, 0)), geometry, water_per_mm=0.03)
+    volume = mp.fdk(scan, shape=(1, 8, 8), spacing_mm=2)
+    assert volume.numpy().mean() == pytest.approx(0, abs=5)
+    assert mp.volume_to_astra(volume)[0].mean() == pytest.approx(0.03, rel=0.005)
