@@ -6,10 +6,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from marpipe.core.errors import MarpipeError
 
 _PACKAGE = Path(__file__).parents[1]
+
+# A stage's path. `@stage` turns a caller's text into a Path, and only Any lets type checkers allow both ends of that.
+if TYPE_CHECKING:
+    PathOrText: TypeAlias = Path | Any
+else:
+    PathOrText = Path
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import torch
 
 from marpipe.core.data import Projections, Volume
 from marpipe.core.errors import MarpipeError
-from marpipe.core.files import user_path
+from marpipe.core.files import PathOrText
 from marpipe.core.stage import stage
 from marpipe.io.images import IMAGE_SUFFIXES, require_readable
 from marpipe.io.stacks.images import reading
@@ -24,7 +24,7 @@ _CLEARLY_CLOSER = 0.5
 
 @stage
 def import_projections(
-    scan: Projections, path: Path, *, variable: str | None = None, axes: Axes = "012"
+    scan: Projections, path: PathOrText, *, variable: str | None = None, axes: Axes = "012"
 ) -> Projections:
     """Line integrals that another program filled, on the rays of `scan`.
 
@@ -34,13 +34,13 @@ def import_projections(
     variable: the array to read, where the file holds several.
     axes: where the file has its views, rows and columns. MATLAB's usual (row, column, view) is "201".
     """
-    values = _array(user_path(path), variable).transpose(*map(int, axes))
+    values = _array(path, variable).transpose(*map(int, axes))
     _require_alike(values, scan.values, path, ("views", "rows", "columns"), "line integrals")
     return scan.with_values(values, "Filled by another program.")
 
 
 @stage
-def import_volume(like: Volume, path: Path, *, variable: str | None = None, axes: Axes = "012") -> Volume:
+def import_volume(like: Volume, path: PathOrText, *, variable: str | None = None, axes: Axes = "012") -> Volume:
     """Hounsfield units that another program reconstructed, on the grid of `like`.
 
     The file is a volume that `read_volume` reads, MATLAB's .mat, or an array that `read_images` opens. One that is
@@ -49,7 +49,6 @@ def import_volume(like: Volume, path: Path, *, variable: str | None = None, axes
     variable: the array to read, where the file holds several.
     axes: where the file has its z, y and x. MATLAB's usual (y, x, z) is "201".
     """
-    path = user_path(path)
     has_frame = path.name.lower().endswith(IMAGE_SUFFIXES) or any(path.glob("*.dcm"))
     values = (read_volume(path).numpy() if has_frame else _array(path, variable)).transpose(*map(int, axes))
     _require_alike(values, like.hu, path, ("z", "y", "x"), "Hounsfield units")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from marpipe.core.data import Volume
-from marpipe.core.files import atomic_path
+from marpipe.core.files import PathOrText, atomic_path
 from marpipe.core.grid import require_same_grid
 from marpipe.core.results import Outcome, RunInfo
 from marpipe.core.stage import stage
@@ -23,7 +23,7 @@ def export_pair(
     corrupted: Volume,
     truth: Volume,
     metal: Volume,
-    path: Path,
+    path: PathOrText,
     anatomy: Volume | None = None,
     *,
     overwrite: bool = False,

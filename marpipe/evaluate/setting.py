@@ -1,9 +1,8 @@
 """What a report says of the way that its run was set up."""
 
-from pathlib import Path
-
 from pydantic import PositiveInt
 
+from marpipe.core.files import PathOrText
 from marpipe.core.geometry import Geometry
 from marpipe.core.stage import stage
 
@@ -14,7 +13,7 @@ PAPER_STEPS = 1000
 
 @stage
 def describe_setting(
-    geometry: Geometry, *, ct: Path | None = None, steps: PositiveInt = PAPER_STEPS, every_view: PositiveInt = 1
+    geometry: Geometry, *, ct: PathOrText | None = None, steps: PositiveInt = PAPER_STEPS, every_view: PositiveInt = 1
 ) -> list[str]:
     """Sentences for the report: whether the anatomy is real, and what is smaller than in the paper.
 

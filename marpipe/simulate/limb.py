@@ -1,6 +1,5 @@
 """From a clinical CT to one limb at the isocentre."""
 
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -8,6 +7,7 @@ from pydantic import NonNegativeInt, PositiveFloat
 
 from marpipe.core.data import AIR_HU, Volume
 from marpipe.core.errors import MarpipeError
+from marpipe.core.files import PathOrText
 from marpipe.core.stage import Seed, stage
 from marpipe.io.volumes import read_volume
 from marpipe.simulate.limb_joint import find_joint_slice
@@ -124,7 +124,7 @@ def _choose(limbs: list[Volume], leg: Leg) -> Volume:
 @stage
 def load_knee(
     *,
-    ct: Path | None = None,
+    ct: PathOrText | None = None,
     seed: Seed = 0,
     spacing_mm: PositiveFloat = 0.5,
     joint_slice: NonNegativeInt | None = None,
