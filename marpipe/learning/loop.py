@@ -65,7 +65,7 @@ def fit(
     with _own_random_state(model):
         finished = position.share_of(schedule) >= 1
         while not finished:
-            torch.manual_seed(hash((seed, position.steps)))  # so a resumed run draws what an unbroken one would
+            _seed(model, hash((seed, position.steps)))  # so a resumed run draws what an unbroken one would
             losses = trainer.step(schedule.learning_rate * _rate(position, schedule))
             position.steps += 1
             if trainer.settled:
@@ -90,7 +90,7 @@ def fit(
 def validation_losses(model: Model, batches: list[Batch]) -> dict[str, float]:
     """The mean of each loss, with the same random draws every time."""
     with _own_random_state(model):
-        torch.manual_seed(0)
+        _seed(model, 0)
         losses = [model.losses(batch) for batch in batches]
     return {name: float(sum(terms[name] for terms in losses)) / len(losses) for name in losses[0]}
 
@@ -98,6 +98,14 @@ def validation_losses(model: Model, batches: list[Batch]) -> dict[str, float]:
 def _own_random_state(model: Model) -> AbstractContextManager[None]:
     device = next(model.parameters()).device
     return torch.random.fork_rng(devices=[device] if device.type == "cuda" else [])
+
+
+def _seed(model: Model, seed: int) -> None:
+    """Unlike `torch.manual_seed`, this leaves the other devices alone."""
+    device = next(model.parameters()).device
+    (torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator).manual_seed(
+        seed
+    )
 
 
 def _rate(position: Position, schedule: Schedule) -> float:

@@ -10,6 +10,7 @@ from torch import Tensor
 from marpipe.core.data import Projections, Trace
 from marpipe.core.errors import MarpipeError
 from marpipe.core.geometry import Geometry
+from marpipe.inpaint.halo import remove_halo
 from marpipe.inpaint.score import condition_on, project_prior
 from marpipe.learning.model import Batch
 from marpipe.segment.morphology import dilate
@@ -95,13 +96,15 @@ def _discs(geometry: Geometry, within: Trace | None, rng: np.random.Generator) -
 def _traced_scan(scene: Scene, rng: np.random.Generator) -> tuple[Projections, Tensor, Tensor]:
     """A scan that is ideal, noisy or fully simulated; its noise-free, metal-free values; and a trace to fill."""
     implants, realism = _draw_implants(scene, rng), rng.random()
-    if realism > 0.7 and not scene.measured:
+    if realism > 0.62 and not scene.measured:
         simulation = _simulate(scene, implants, rng)
+        if rng.random() < 0.65:  # as `correct` fills it
+            return remove_halo(simulation.scan, simulation.trace), simulation.clean.values, simulation.trace.mask
         mask = dilate(simulation.trace.mask, int(rng.integers(1, 4)), axes=(1, 2))
         return simulation.scan, simulation.clean.values, mask
     clean = scene.metal_free()
     mask = dilate(metal_trace(implants, scene.geometry).mask, int(rng.choice(3, p=(0.7, 0.2, 0.1))), axes=(1, 2))
-    noisy = realism > 0.45 and not scene.measured
+    noisy = realism > 0.42 and not scene.measured
     return _with_noise(clean, rng) if noisy else clean, clean.values.to(mask.device), mask
 
 

@@ -10,18 +10,17 @@ from pathlib import Path
 import numpy as np
 
 from marpipe.core.data import AIR_HU, Projections, Volume
-from marpipe.core.errors import MarpipeError
-from marpipe.core.files import atomic_path
+from marpipe.core.errors import MarpipeError, naming
+from marpipe.core.files import atomic_path, user_path
 from marpipe.core.geometry import Geometry
 from marpipe.core.progress import announce, track
-from marpipe.io.projections import holds_projections, read_projections
+from marpipe.io.projections import SCAN_SUFFIXES, holds_projections, read_projections
 from marpipe.io.volumes import read_volume
 from marpipe.simulate.limb import split_limbs
 from marpipe.simulate.limb_joint import find_joint_slice
 
 FORMAT = 1
 HU_STEP = 16  # one byte spans air to dense bone, and the rounding (4.6 HU) is below a CT's own noise
-_SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".nhdr", ".mha", ".mhd", ".npz")
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ def make_pack(sources: Sequence[str | Path] | str | Path, out: str | Path, *, ov
 
     A source is such a file, or a folder of such files and of DICOM folders.
     """
-    out, paths = Path(out), [Path(sources)] if isinstance(sources, str | Path) else [*map(Path, sources)]
+    out, paths = user_path(out), [*map(user_path, [sources] if isinstance(sources, str | Path) else sources)]
     with atomic_path(out, overwrite=overwrite) as scratch, scratch.open("wb") as file:
         entries = prepare(paths)
         arrays, index = {}, []
@@ -63,10 +62,8 @@ def prepare(sources: Sequence[Path]) -> list[Entry]:
             entries.append(Entry(name, read_projections(path)))
             continue
         volume = read_volume(path)
-        try:
+        with naming(path):
             limbs = [Volume(limb.hu, limb.spacing_mm) for limb in split_limbs(volume)]
-        except MarpipeError as error:
-            raise MarpipeError(f"{path}: {error}") from None
         for limb in limbs:
             joint = find_joint_slice(limb)
             entries.append(Entry(name, limb, None if joint is None else float(limb.grid.axes_mm()[0][joint])))
@@ -109,4 +106,4 @@ def _members(source: Path) -> list[Path]:
 
 
 def _suffix(path: Path) -> str:
-    return next((suffix for suffix in _SUFFIXES if path.name.lower().endswith(suffix)), "")
+    return next((suffix for suffix in SCAN_SUFFIXES if path.name.lower().endswith(suffix)), "")

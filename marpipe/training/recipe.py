@@ -6,15 +6,18 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import AfterValidator, BaseModel, Field, PositiveFloat, PositiveInt, model_validator
 
 from marpipe.core.errors import MarpipeError
+from marpipe.core.files import user_path
 from marpipe.core.stage import Seed
 from marpipe.io.yaml_file import find_yaml
 from marpipe.io.yaml_model import read_model
 from marpipe.learning.loop import Schedule
 from marpipe.learning.unet import NetworkSize
 from marpipe.training.pack import Entry
+
+UserPath = Annotated[Path, AfterValidator(user_path)]
 
 
 class ExampleSettings(BaseModel):
@@ -35,11 +38,11 @@ class ExampleSettings(BaseModel):
 
 class Recipe(BaseModel):
     model: Literal["score", "score_pc", "mpn", "segmenter"]
-    data: Path | None = None
+    data: UserPath | None = None
     patient_pattern: re.Pattern[str] = re.compile(".+")
     validation: list[str] = []
     credits: dict[str, str] = {}
-    start_from: Path | None = None
+    start_from: UserPath | None = None
     network: NetworkSize | None = None
     examples: ExampleSettings
     schedule: Schedule

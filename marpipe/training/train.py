@@ -14,7 +14,7 @@ import torch
 from marpipe.core.data import Volume
 from marpipe.core.device import use_device
 from marpipe.core.errors import MarpipeError
-from marpipe.core.files import atomic_path
+from marpipe.core.files import atomic_path, user_path
 from marpipe.core.progress import announce
 from marpipe.learning.conditional import ConditionalScore
 from marpipe.learning.loop import Position, fit, read_position, validation_losses
@@ -22,7 +22,7 @@ from marpipe.learning.model import Batch, Model
 from marpipe.learning.mpn import MaskPyramidNetwork
 from marpipe.learning.segmenter import MetalSegmenter
 from marpipe.learning.unconditional import UnconditionalScore
-from marpipe.learning.weights import Card, place, read_weights, weight_file, write_weights
+from marpipe.learning.weights import Card, place, read_tensors, read_weights, weight_file, write_weights
 from marpipe.training.examples import EXAMPLES
 from marpipe.training.pack import Entry, prepare, read_pack
 from marpipe.training.pool import Pool
@@ -49,14 +49,14 @@ def train(
             "The recipe names no data. Give a pack or a folder of metal-free CTs with --set data=PATH, "
             "or train on phantoms alone with --set examples.phantom_share=1."
         )
-    folder = Path(out or Path("runs", f"train-{Path(recipe).stem}"))
-    with use_device(chosen):
+    folder = user_path(out or Path("runs", f"train-{Path(recipe).stem}"))
+    with use_device(chosen), torch.cuda.device(chosen if chosen.type == "cuda" else -1):
         model, card = _starting_point(plan)
         entries = [] if plan.data is None else prepare([plan.data]) if plan.data.is_dir() else read_pack(plan.data)
         training, validation = plan.split(entries)
         checkpoint, weights = _claim(folder, plan, overwrite)
         spent = read_position(checkpoint)
-        if spent.share_of(plan.schedule) >= 1 and weights.exists():
+        if spent.share_of(plan.schedule) >= 1 and _holds(weights, card.steps + spent.steps):
             announce(f"{weights} is finished already. To go on, raise the budget or name it as `start_from`.")
             return weights
         try:
@@ -105,11 +105,17 @@ def _claim(folder: Path, plan: Recipe, overwrite: bool) -> tuple[Path, Path]:
     resumes = record.is_file() and record.read_text(encoding="utf-8") == text
     if not (resumes or overwrite) and folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise MarpipeError(f"{folder} holds something other than this training. Choose another --out, or --overwrite.")
-    if overwrite and checkpoint.is_file():
-        checkpoint.unlink()
+    if overwrite and folder.is_dir():
+        checkpoint.unlink(missing_ok=True)
+        weights.unlink(missing_ok=True)
     with atomic_path(record, overwrite=True) as scratch:
         scratch.write_text(text, encoding="utf-8")
     return checkpoint, weights
+
+
+def _holds(weights: Path, steps: int) -> bool:
+    """A run that was killed after its last checkpoint left the weights of an earlier piece."""
+    return weights.exists() and read_tensors(weights)[1]["steps"] == steps
 
 
 def _learn(
