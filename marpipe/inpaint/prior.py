@@ -118,7 +118,7 @@ def _outline(rays: Rays) -> tuple[Tensor, Grid]:
     grid = prior_grids.widest_grid(long_rays.geometry, spacing_mm)
     volume = fit_volume(rays.values.new_zeros(grid.shape), grid, long_rays, _OUTLINE)
     box = prior_grids.occupied_box(volume > _AIR, grid, rays.geometry)
-    return volume[box], prior_grids.cropped_grid(grid, box)
+    return volume[box], grid.cropped(box)
 
 
 def _refined(volume: Tensor, grid: Grid, rays: Rays, level: Level, width: float = math.inf) -> tuple[Tensor, Grid]:
@@ -131,5 +131,5 @@ def _refined(volume: Tensor, grid: Grid, rays: Rays, level: Level, width: float 
     if start.shape != volume.shape:  # what lies further out stays as it is, and is taken off the rays
         volume[inner] = 0
         rays = replace(rays, values=rays.values - line_integrals(volume, grid, rays.geometry))
-    volume[inner] = fit_volume(start, prior_grids.cropped_grid(grid, inner), rays, level)
+    volume[inner] = fit_volume(start, grid.cropped(inner), rays, level)
     return volume, grid

@@ -49,11 +49,6 @@ def central_box(grid: Grid, width_mm: float) -> Box:
     return slice(0, grid.shape[0]), _span(rows), _span(columns)
 
 
-def cropped_grid(grid: Grid, box: Box) -> Grid:
-    axes = [axis[span] for axis, span in zip(grid.axes_mm(), box, strict=True)]
-    return Grid([len(axis) for axis in axes], grid.spacing_mm, [axis.mean() for axis in axes])
-
-
 def resampled_grid(grid: Grid, spacing_mm: Triple) -> Grid:
     """The same box, with voxels as near to `spacing_mm` as fill it."""
     shape = np.maximum(1, np.round(grid.size_mm / spacing_mm)).astype(int)

@@ -1,5 +1,7 @@
 """The default fill: a conditional score model that also uses what the other views saw."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +16,7 @@ from marpipe.core.stage import Seed, stage
 from marpipe.inpaint.common import known_pixels
 from marpipe.inpaint.linear import linear_fill
 from marpipe.inpaint.prior import multiview_prior, reproject
-from marpipe.inpaint.self_check import Candidate, place_probes, probe_errors
+from marpipe.inpaint.probes import place_probes
 from marpipe.learning.batches import view_batches
 from marpipe.learning.conditional import Condition, ConditionalScore
 from marpipe.learning.samplers import noise_stream
@@ -25,12 +27,8 @@ Weights = Annotated[Path | None, IfNone(weight_file(ConditionalScore))]
 
 FEWEST_PRIOR_VIEWS = 20
 
-_WITH_PRIOR, _WITHOUT_PRIOR = "the network with the prior", "the network without the prior"
-# `inpaint_prior` is no candidate: every other view sees a probe, unlike a trace, so probes flatter it.
-_CLASSICAL: dict[str, Candidate] = {
-    "biharmonic": lambda values, mask, _: biharmonic_fill(values, mask),
-    "linear": lambda values, mask, _: linear_fill(values, mask),
-}
+# Gives the filled views, and their standard deviation where it has one.
+Fill = Callable[[Condition], tuple[Tensor, Tensor | None]]
 
 
 @stage
@@ -52,21 +50,15 @@ def inpaint_score(
     probes = place_probes(mask) if self_check else torch.zeros_like(mask)
     # The prior must not see the probes either, or it would be judged on pixels that it was fitted to.
     seen = project_prior(scan, mask | probes) if prior else None
-    priors = {_WITHOUT_PRIOR: None} if seen is None else {_WITH_PRIOR: seen, _WITHOUT_PRIOR: None}
-    choice, notes = next(iter(priors)), scan.notes
+    fills = _candidates(model, with_prior=seen is not None)
+    choice, notes = next(iter(fills)), []
     if probes.any():
-        candidates = {name: _network_fill(model, projected) for name, projected in priors.items()}
-        candidates |= _CLASSICAL
-        errors = probe_errors(candidates, values, mask, probes)
+        errors = _probe_errors(fills, values, mask, probes, seen)
         choice = min(errors, key=errors.__getitem__)
         listed = ", ".join(f"{name} {error:.4f}" for name, error in errors.items())
-        notes += (f"The self-check chose {choice}. Mean absolute error on hidden known pixels: {listed}.",)
-    if choice in priors:
-        filled, uncertainty = _estimate(model, condition_on(values, mask, priors[choice]))
-    else:
-        filled, uncertainty = candidates[choice](values, mask, torch.arange(len(mask), device=mask.device)), None
-    filled = torch.where(mask, filled, values)
-    return Projections(filled, scan.geometry, water_per_mm=scan.water_per_mm, notes=notes, uncertainty=uncertainty)
+        notes.append(f"The self-check chose {choice}. Mean absolute error on hidden known pixels: {listed}.")
+    filled, uncertainty = fills[choice](condition_on(values, mask, seen))
+    return scan.with_values(torch.where(mask, filled, values), *notes, uncertainty=uncertainty)
 
 
 @stage
@@ -131,8 +123,21 @@ def _estimate(model: ConditionalScore, condition: Condition) -> tuple[Tensor, Te
     return filled, deviation * condition.mask
 
 
-def _network_fill(model: ConditionalScore, prior: Tensor | None) -> Candidate:
-    def fill(values: Tensor, mask: Tensor, views: Tensor) -> Tensor:
-        return _estimate(model, condition_on(values, mask, None if prior is None else prior[views]))[0]
+def _candidates(model: ConditionalScore, *, with_prior: bool) -> dict[str, Fill]:
+    """The default comes first. `inpaint_prior` is left out: every other view sees a probe, so probes flatter it."""
+    fills: dict[str, Fill] = {"the network with the prior": partial(_estimate, model)} if with_prior else {}
+    return fills | {
+        "the network without the prior": lambda condition: _estimate(model, condition.without_prior()),
+        "biharmonic": lambda condition: (condition.plain, None),
+        "linear": lambda condition: (linear_fill(condition.plain, condition.mask), None),
+    }
 
-    return fill
+
+def _probe_errors(
+    fills: dict[str, Fill], values: Tensor, mask: Tensor, probes: Tensor, prior: Tensor | None
+) -> dict[str, float]:
+    """Each fill's mean absolute error on the probes, when it sees neither them nor the trace."""
+    views = probes.flatten(1).any(dim=1).nonzero().flatten()
+    values, probes = values[views], probes[views]
+    condition = condition_on(values, mask[views] | probes, None if prior is None else prior[views])
+    return {name: float((fill(condition)[0] - values)[probes].abs().mean()) for name, fill in fills.items()}

@@ -31,6 +31,9 @@ class Condition(NamedTuple):
     def select(self, views: Tensor) -> "Condition":
         return Condition(*(images[views] for images in self))
 
+    def without_prior(self) -> "Condition":
+        return Condition(self.mask, self.plain, self.plain, torch.zeros_like(self.plain))
+
     def channels(self) -> list[Tensor]:
         has_prior = self.prior.flatten(1).any(dim=1)[:, None, None]
         misfit = (self.guided - self.prior) * has_prior  # shows how far the prior can be trusted

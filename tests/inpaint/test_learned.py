@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import marpipe as mp
-from marpipe.inpaint.self_check import PROBED_VIEWS, place_probes
+from marpipe.inpaint.probes import PROBED_VIEWS, place_probes
 
 LEARNED = {
     "mpn": mp.inpaint_mpn,
