@@ -41,7 +41,7 @@ def reconstruct(
     with marpipe.use_device(device):
         measured = marpipe.check_geometry(options.load(scan), fix=calibrate)
         volume = marpipe.fdk(measured, filter=filter, **grid)
-    marpipe.write_volume(volume, out, unit=unit, water_per_mm=measured.water_per_mm, overwrite=overwrite)
+    marpipe.write_volume(volume, out, unit=unit, overwrite=overwrite)
     typer.echo(f"Wrote {out}: {volume.grid}")
 
 
@@ -88,7 +88,7 @@ def correct(
             )
     for note in steps.notes[len(measured.notes) if measured else 0 :]:
         typer.echo(note, err=True)
-    marpipe.write_volume(steps.volume, out, unit=unit, water_per_mm=steps.filled.water_per_mm, overwrite=overwrite)
+    marpipe.write_volume(steps.volume, out, unit=unit, overwrite=overwrite)
     marpipe.write_correction_report(steps, measured, report, overwrite=overwrite)
     if save_projections:
         marpipe.write_projections(steps.filled, save_projections, overwrite=overwrite)

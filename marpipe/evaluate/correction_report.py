@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from marpipe.core.data import AIR_HU, Projections
-from marpipe.core.files import user_path
+from marpipe.core.files import PathOrText
 from marpipe.core.stage import stage
 from marpipe.correct import Correction
 from marpipe.evaluate.figures import Figure, Scale, detector_aspect, upright_view
@@ -19,7 +19,7 @@ SHOWN_VOXELS = 800  # along a side
 
 @stage
 def write_correction_report(
-    correction: Correction, scan: Projections | None, path: Path, *, overwrite: bool = False
+    correction: Correction, scan: Projections | None, path: PathOrText, *, overwrite: bool = False
 ) -> Path:
     """Write one HTML file on a correction: before and after, the trace, and what was assumed. It names no input file.
 
@@ -31,7 +31,7 @@ def write_correction_report(
     facts = describe_geometry(scan.geometry) | {"0 HU": f"{scan.water_per_mm:g} per mm"} if scan else {}
     return write_page(
         "correction.html",
-        user_path(path),
+        path,
         overwrite,
         galleries=[Gallery(figure, figure.shared) for figure in figures],
         warnings=[note for note in correction.notes if note.startswith("Warning")],

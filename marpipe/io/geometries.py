@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
 from marpipe.core.errors import MarpipeError
-from marpipe.core.files import atomic_path, user_path
+from marpipe.core.files import PathOrText, atomic_path, user_path
 from marpipe.core.geometry import Geometry
 from marpipe.core.progress import announce
 from marpipe.core.stage import stage
@@ -93,7 +93,7 @@ def read_geometry(
 
 
 @stage
-def write_geometry(geometry: Geometry, path: Path, *, overwrite: bool = False) -> Path:
+def write_geometry(geometry: Geometry, path: PathOrText, *, overwrite: bool = False) -> Path:
     """Write one pose a view: as marpipe's .yaml, or as ASTRA's vectors in .txt or .npy. Returns the path.
 
     overwrite: replace an existing file.

@@ -1,12 +1,12 @@
 """Triangle meshes, from STL, OBJ and PLY files."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from pydantic import PositiveFloat
 
 from marpipe.core.errors import MarpipeError
+from marpipe.core.files import PathOrText
 from marpipe.core.stage import stage
 
 _SUFFIXES = (".stl", ".obj", ".ply")
@@ -24,7 +24,7 @@ class Mesh:
 
 
 @stage
-def read_mesh(path: Path, *, mm_per_unit: PositiveFloat = 1) -> Mesh:
+def read_mesh(path: PathOrText, *, mm_per_unit: PositiveFloat = 1) -> Mesh:
     """Read an implant's surface from an STL, OBJ or PLY file. It need not be watertight.
 
     `mm_per_unit` is the file's unit of length: 1000 for metres, 25.4 for inches.

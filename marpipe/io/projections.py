@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from marpipe.core.data import Projections
 from marpipe.core.errors import MarpipeError
-from marpipe.core.files import atomic_path, user_path
+from marpipe.core.files import PathOrText, atomic_path
 from marpipe.core.geometry import Geometry
 from marpipe.core.stage import stage
 from marpipe.io.images import IMAGE_SUFFIXES, NIFTI_SUFFIXES, require_readable, require_suffix, save_image
@@ -38,7 +38,7 @@ class _Header(BaseModel):
 
 
 @stage
-def write_projections(scan: Projections, path: Path, *, overwrite: bool = False) -> Path:
+def write_projections(scan: Projections, path: PathOrText, *, overwrite: bool = False) -> Path:
     """Write a scan's line integrals with its geometry, water's attenuation and its notes, and return the path.
 
     NRRD (.nrrd, .nhdr), MetaImage (.mha, .mhd), TIFF (.tif), HDF5 (.h5) and .npz hold all of it. NIfTI (.nii, .nii.gz)
@@ -46,7 +46,7 @@ def write_projections(scan: Projections, path: Path, *, overwrite: bool = False)
 
     overwrite: replace an existing file.
     """
-    path, geometry = user_path(path), scan.geometry
+    geometry = scan.geometry
     require_suffix(path, SCAN_SUFFIXES)
     header = _Header(
         format_version=_FORMAT_VERSION,
@@ -62,9 +62,9 @@ def write_projections(scan: Projections, path: Path, *, overwrite: bool = False)
 
 
 @stage
-def read_projections(path: Path) -> Projections:
+def read_projections(path: PathOrText) -> Projections:
     """Read a scan that `write_projections` wrote, with its geometry. `load_scan` reads any other."""
-    images = open_projections(user_path(path))
+    images = open_projections(path)
     assert images.geometry
     values = np.empty(images.shape, np.float32)
     for view, frame in enumerate(images):
@@ -137,7 +137,7 @@ def _save_as_image(scan: Projections, header: dict[str, Any], scratch: Path) -> 
     import SimpleITK as sitk
 
     image = sitk.GetImageFromArray(scan.numpy(), isVector=False)
-    pitches = np.linalg.norm([scan.geometry.column_steps[0], scan.geometry.row_steps[0]], axis=1)
+    pitches = np.array(scan.geometry.pixel_mm[::-1])
     image.SetSpacing([*pitches.tolist(), 1])
     image.SetOrigin([*(pitches * np.subtract(1, image.GetSize()[:2]) / 2).tolist(), 0])  # centred, as RTK expects
     for view, vector in enumerate(header["vectors"]):

@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-from pydantic import PositiveFloat
 
-from marpipe.core.data import AIR_HU, WATER_PER_MM, Volume
+from marpipe.core.data import AIR_HU, Volume
 from marpipe.core.errors import MarpipeError
-from marpipe.core.files import atomic_path, require_writable, user_path
+from marpipe.core.files import PathOrText, atomic_path, require_writable
 from marpipe.core.stage import stage
 from marpipe.io.dicom import read_dicom_folder
 from marpipe.io.dicom_writer import require_series_folder, write_dicom_series
@@ -26,7 +25,7 @@ _PADDING_BELOW_HU = -1100
 
 
 @stage
-def read_volume(path: Path) -> Volume:
+def read_volume(path: PathOrText) -> Volume:
     """Read a CT from a NIfTI, NRRD, MetaImage or ImageJ TIFF file, or from a folder of DICOM slices.
 
     The axes z, y, x grow towards the patient's head, back and left, whatever their order in the file. The volume is
@@ -35,7 +34,6 @@ def read_volume(path: Path) -> Volume:
     """
     import SimpleITK as sitk
 
-    path = user_path(path)
     if holds_projections(path):
         raise MarpipeError(f"{path} holds projections, not a volume. Read it with `read_projections`.")
     read_file = read_tiff_volume if path.suffix.lower() in TIFF_SUFFIXES else read_image
@@ -50,10 +48,9 @@ def read_volume(path: Path) -> Volume:
 @stage
 def write_volume(
     volume: Volume,
-    path: Path,
+    path: PathOrText,
     *,
     unit: Literal["hu", "per-mm"] = "hu",
-    water_per_mm: PositiveFloat = WATER_PER_MM,
     overwrite: bool = False,
 ) -> Path:
     """Write a volume as NIfTI, NRRD, MetaImage, TIFF or a DICOM series, and return the path.
@@ -62,20 +59,19 @@ def write_volume(
     without one is a folder for a derived DICOM series, rescaled so that metal fits. A volume that came from a file goes
     back to its place in the patient's frame; for any other, the scanner's x, y, z are written as left, back and head.
 
-    unit: Hounsfield units, or attenuation per mm.
-    water_per_mm: the attenuation that 0 HU stands for, as the scan gave it. Used for `per-mm` only.
+    unit: Hounsfield units, or attenuation per mm, in which 0 HU is the volume's `water_per_mm`.
     overwrite: replace an existing file, or a series that marpipe wrote.
     """
     import SimpleITK as sitk
 
-    require_volume_path(path := user_path(path), overwrite=overwrite)
+    require_volume_path(path, overwrite=overwrite)
     to_patient = np.eye(4) if volume.to_patient is None else volume.to_patient
     scales = np.linalg.norm(to_patient[:3, :3], axis=0)
     image = sitk.GetImageFromArray(volume.numpy(), isVector=False)
     image.SetSpacing((scales * volume.spacing_mm[::-1]).tolist())
     image.SetDirection((to_patient[:3, :3] / scales).ravel().tolist())
     image.SetOrigin((to_patient[:3] @ [*volume.grid.first_voxel_mm[::-1], 1]).tolist())
-    image = _unsheared(image) if unit == "hu" else (_unsheared(image) - AIR_HU) * (water_per_mm / 1000)
+    image = _unsheared(image) if unit == "hu" else (_unsheared(image) - AIR_HU) * (volume.water_per_mm / 1000)
     if _names_series(path):
         write_dicom_series(image, path, in_hu=unit == "hu", overwrite=overwrite)
         return path

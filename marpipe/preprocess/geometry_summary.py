@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from marpipe.core.errors import MarpipeError
-from marpipe.core.files import atomic_path, user_path
+from marpipe.core.files import PathOrText, atomic_path, user_path
 from marpipe.core.geometry import Geometry
 from marpipe.core.poses import fit_circle
 from marpipe.core.stage import stage
@@ -52,7 +52,7 @@ def sketch_geometry(geometry: Geometry) -> str:
 
 
 @stage
-def draw_geometry(geometry: Geometry, path: Path, *, overwrite: bool = False) -> Path:
+def draw_geometry(geometry: Geometry, path: PathOrText, *, overwrite: bool = False) -> Path:
     """Draw the orbit and the field of view from above and from the side, and each view's step and wobble.
 
     The picture is a .png, .svg or .pdf file, whose path is returned.

@@ -8,6 +8,7 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from marpipe.core.data import Projections
 from marpipe.core.errors import MarpipeError
+from marpipe.core.files import PathOrText
 from marpipe.core.geometry import Geometry
 from marpipe.core.progress import track
 from marpipe.core.stage import stage
@@ -72,12 +73,12 @@ def make_scan(
 
 @stage
 def load_scan(
-    path: Path,
+    path: PathOrText,
     geometry: Geometry | str | Path | None = None,
     *,
     values: Values | None = None,
-    flat: Path | None = None,
-    dark: Path | None = None,
+    flat: PathOrText | None = None,
+    dark: PathOrText | None = None,
     air: Air | None = None,
     pixel_mm: Pixel | None = None,
     bin_pixels: PositiveInt = 1,

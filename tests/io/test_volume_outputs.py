@@ -57,9 +57,10 @@ def test_tiff_keeps_the_voxel_size(tmp_path):
 
 def test_attenuation_per_mm(tmp_path):
     volume = metal_volume(9000)
+    volume.water_per_mm = 0.03
     expected = 0.03 * (1 + volume.numpy() / 1000)
     for name in "volume.tif", "series":
-        mp.write_volume(volume, tmp_path / name, unit="per-mm", water_per_mm=0.03)
+        mp.write_volume(volume, tmp_path / name, unit="per-mm")
     np.testing.assert_allclose(tifffile.imread(tmp_path / "volume.tif"), expected, atol=1e-7)
     dataset = pydicom.dcmread(sorted((tmp_path / "series").iterdir())[1])
     np.testing.assert_allclose(pydicom.pixels.apply_rescale(dataset.pixel_array, dataset), expected[1], atol=1e-5)

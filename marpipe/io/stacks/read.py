@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
 from marpipe.core.errors import MarpipeError
-from marpipe.core.files import user_path
+from marpipe.core.files import PathOrText
 from marpipe.core.stage import stage
 from marpipe.io.images import require_readable
 from marpipe.io.limits import require_loadable
@@ -24,10 +24,10 @@ RawShape = tuple[PositiveInt, PositiveInt] | tuple[PositiveInt, PositiveInt, Pos
 
 @stage
 def read_images(
-    path: Path,
+    path: PathOrText,
     *,
-    flat: Path | None = None,
-    dark: Path | None = None,
+    flat: PathOrText | None = None,
+    dark: PathOrText | None = None,
     dataset: str | None = None,
     raw_shape: RawShape | None = None,
     raw_type: str | None = None,
@@ -48,8 +48,8 @@ def read_images(
     sinograms: the stack's axes are row, view, column, as in ASTRA.
     """
     layout = Layout(dataset, raw_shape, raw_type, raw_header_bytes)
-    fields = {name: user_path(place) for name, place in (("flat", flat), ("dark", dark)) if place}
-    images = _open(user_path(path), layout, [file for place in fields.values() for file in _files(place)])
+    fields = {name: place for name, place in (("flat", flat), ("dark", dark)) if place}
+    images = _open(path, layout, [file for place in fields.values() for file in _files(place)])
     if raw_shape and len(raw_shape) == 3 and images.shape != raw_shape:
         raise MarpipeError(
             f"{path} holds {len(images)} images, but the raw shape says {raw_shape[0]}. "
