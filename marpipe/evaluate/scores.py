@@ -55,9 +55,9 @@ def score_projections(
         if other is not None:
             require_same_geometry(filled, other)
     device = compute_device(filled.values)
-    counted = torch.ones(filled.shape, dtype=torch.bool, device=device) if within is None else within.mask.to(device)
-    mask = trace.mask.to(device) & counted
-    views = mask.any((1, 2))
+    counted = None if within is None else within.mask.to(device)
+    mask = trace.mask.to(device) if counted is None else trace.mask.to(device) & counted
+    views = mask.view(torch.uint8).amax((1, 2)).bool()  # far faster than `any` on a CPU
     if not (count := int(views.sum())):
         return []
     values, truth = filled.values.to(device), reference.values.to(device)
@@ -132,7 +132,7 @@ def _errors(values: Tensor, truth: Tensor, masks: dict[str, Tensor], ssim_range_
     for region, mask in masks.items():
         if mask.any():
             yield Score(region, "rmse", metrics.rmse(values, truth, mask), "HU", UNCLIPPED)
-            yield Score(region, "ssim", float(similarity[mask].mean()), "1", f"{ssim_range_hu:g} HU")
+            yield Score(region, "ssim", metrics.mean_inside(similarity, mask), "1", f"{ssim_range_hu:g} HU")
 
 
 def _texture(values: Tensor, truth: Tensor, mask: Tensor) -> Iterator[Score]:

@@ -18,7 +18,7 @@ def fill_trace(scan: Projections, trace: Trace, fill: Callable[[Tensor, Tensor],
     values, mask = known_pixels(scan, trace)
     if not mask.any():
         return scan
-    return scan.with_values(torch.where(mask, fill(values, mask), values))
+    return scan.with_values(torch.where(mask, fill(values, mask), values, out=values))
 
 
 def known_pixels(scan: Projections, trace: Trace) -> tuple[Tensor, Tensor]:
@@ -26,7 +26,7 @@ def known_pixels(scan: Projections, trace: Trace) -> tuple[Tensor, Tensor]:
     require_same_geometry(scan, trace)
     device = compute_device(scan.values, trace.mask)
     mask = trace.mask.to(device)
-    if covered := mask.flatten(1).all(dim=1).nonzero().flatten().tolist():
+    if covered := mask.flatten(1).view(torch.uint8).amin(dim=1).nonzero().flatten().tolist():
         others = f" (and of {len(covered) - 1} more)" if len(covered) > 1 else ""
         raise MarpipeError(
             f"The trace covers every pixel of view {covered[0]}{others}, which leaves nothing to fill from. "
