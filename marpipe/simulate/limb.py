@@ -8,6 +8,7 @@ from pydantic import NonNegativeInt, PositiveFloat
 from marpipe.core.data import AIR_HU, Volume
 from marpipe.core.errors import MarpipeError
 from marpipe.core.files import PathOrText
+from marpipe.core.progress import announce
 from marpipe.core.stage import Seed, stage
 from marpipe.io.volumes import read_volume
 from marpipe.simulate.limb_joint import find_joint_slice
@@ -19,6 +20,7 @@ Leg = Literal["largest", "left", "right"]
 
 _FADE_MM = 12
 _FADE_BLUR_MM = 3
+_METAL_HU = 3000  # above any bone, and below the 3071 at which many CTs are clipped
 
 
 @stage
@@ -51,6 +53,11 @@ def prepare_limb(
     joint_mm = z[occupied][[0, -1]].mean() if joint is None else z[joint]
 
     kept = limb.numpy()[np.abs(z - joint_mm) <= length_mm / 2 + limb.spacing_mm[0]]
+    if metal_mm3 := np.count_nonzero(kept > _METAL_HU) * np.prod(limb.spacing_mm):
+        announce(
+            f"Warning: {metal_mm3:.0f} mm³ of this limb exceed {_METAL_HU} HU, so it seems to hold metal. A simulated "
+            "scan takes that and its streaks for anatomy. To correct such a CT, use `marpipe correct --volume`."
+        )
     tissue = (kept > SKIN_HU).sum(axis=0)
     middle_y, middle_x = np.average(y, weights=tissue.sum(axis=1)), np.average(x, weights=tissue.sum(axis=0))
     rows, columns = np.nonzero((kept > AIR_HU).any(axis=0))

@@ -84,3 +84,12 @@ def test_a_prepared_knee_lies_on_its_ct(shared):
         positions.append(volume.to_patient[:2] @ (x[columns].mean(), y[rows].mean(), z[index], 1))
     assert positions[0] == pytest.approx(positions[1], abs=1)
     assert knee.real_z_mm == pytest.approx((-100, 7.5 * 3.27), abs=0.01)
+
+
+def test_metal_in_the_ct_is_warned_of(two_legs, capsys):
+    mp.prepare_limb(two_legs, spacing_mm=3)
+    assert not capsys.readouterr().err
+    hu = two_legs.hu.clone()
+    hu[4:6, 58:62, 58:62] = 3071
+    mp.prepare_limb(two_legs.with_hu(hu), spacing_mm=3)
+    assert "96 mm³ of this limb exceed 3000 HU" in capsys.readouterr().err
