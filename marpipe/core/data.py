@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from marpipe.core.arrays import as_finite_tensor, as_numpy, as_tensor
 from marpipe.core.display import Picture, card
 from marpipe.core.errors import MarpipeError
 from marpipe.core.geometry import Geometry
 from marpipe.core.grid import Grid, Triple
-from marpipe.core.transfer import move
 
 WATER_PER_MM = 0.02
 AIR_HU = -1000.0
@@ -40,7 +40,7 @@ class Volume:
         real_z_mm: tuple[float, float] | None = None,
         water_per_mm: float = WATER_PER_MM,
     ) -> None:
-        self.hu = _finite_tensor(hu, "The volume")
+        self.hu = as_finite_tensor(hu, "The volume")
         self.grid = Grid(self.hu.shape, spacing_mm, center_mm)
         self.to_patient = to_patient
         self.real_z_mm = real_z_mm
@@ -66,7 +66,7 @@ class Volume:
         )
 
     def numpy(self) -> np.ndarray:
-        return _numpy(self.hu)
+        return as_numpy(self.hu)
 
     def __repr__(self) -> str:
         return f"Volume({self.grid}, {_span(self.hu)} HU, on {self.hu.device})"
@@ -101,7 +101,7 @@ class Projections:
         notes: Sequence[str] = (),
         uncertainty: torch.Tensor | None = None,
     ) -> None:
-        self.values = _finite_tensor(values, "The scan")
+        self.values = as_finite_tensor(values, "The scan")
         _check_shape(self.values, geometry, "The scan")
         self.geometry = geometry
         self.water_per_mm = _checked_water(water_per_mm)
@@ -120,7 +120,7 @@ class Projections:
         return Projections(values, self.geometry, water_per_mm=self.water_per_mm, notes=notes, uncertainty=uncertainty)
 
     def numpy(self) -> np.ndarray:
-        return _numpy(self.values)
+        return as_numpy(self.values)
 
     def __repr__(self) -> str:
         return f"Projections({self.geometry}, line integrals of {_span(self.values)}, on {self.values.device})"
@@ -136,7 +136,7 @@ class Trace:
     geometry: Geometry
 
     def __init__(self, mask: ArrayLike | torch.Tensor, geometry: Geometry) -> None:
-        values = _tensor(mask, "The trace")
+        values = as_tensor(mask, "The trace")
         _check_shape(values, geometry, "The trace")
         self.mask = values.bool()
         if values.dtype != torch.bool and not torch.equal(self.mask * values.amax().nan_to_num(), values):
@@ -148,7 +148,7 @@ class Trace:
         return self.geometry.shape
 
     def numpy(self) -> np.ndarray:
-        return _numpy(self.mask)
+        return as_numpy(self.mask)
 
     def __repr__(self) -> str:
         return f"Trace({self.geometry}, {self.mask.count_nonzero() / self.mask.numel():.1%} metal)"
@@ -183,29 +183,6 @@ def _checked_water(water_per_mm: float) -> float:
     if not 0 < water_per_mm < np.inf:
         raise MarpipeError(f"water_per_mm must be positive (about 0.02), not {water_per_mm}.")
     return float(water_per_mm)
-
-
-def _numpy(tensor: torch.Tensor) -> np.ndarray:
-    return move(tensor, torch.device("cpu")).numpy(force=True)
-
-
-def _tensor(values: ArrayLike | torch.Tensor, what: str) -> torch.Tensor:
-    if isinstance(values, torch.Tensor):
-        return values
-    try:
-        array = np.asarray(values)
-        # torch shares memory with native, contiguous, writeable arrays only; anything else is copied.
-        return torch.from_numpy(np.require(array, bool if array.dtype == bool else np.float32, ["C", "W"]))
-    except (TypeError, ValueError):
-        raise MarpipeError(f"{what} must be an array of numbers, not {type(values).__name__}.") from None
-
-
-def _finite_tensor(values: ArrayLike | torch.Tensor, what: str) -> torch.Tensor:
-    tensor = _tensor(values, what).float()
-    if not tensor.detach().sum().isfinite():  # one pass, and no mask as large as the data
-        count = int((~tensor.isfinite()).sum())
-        raise MarpipeError(f"{what} holds {count} NaN or infinite value(s). Replace them with finite ones first.")
-    return tensor
 
 
 def _check_shape(values: torch.Tensor, geometry: Geometry, what: str) -> None:
