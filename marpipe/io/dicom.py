@@ -9,7 +9,7 @@ import numpy as np
 
 from marpipe.core.data import AIR_HU
 from marpipe.core.errors import MarpipeError
-from marpipe.io.images import IMAGE_SUFFIXES, read_header, read_image, require_readable
+from marpipe.io.images import IMAGE_SUFFIXES, read_header, read_image, require_readable, take_pixels
 from marpipe.io.limits import require_loadable
 
 if TYPE_CHECKING:
@@ -45,10 +45,11 @@ def read_dicom_folder(folder: Path) -> "sitk.Image":
     if len(files) == 1:  # all the frames may be in one file
         return read_image(files[0].path)
     first = files[0].header
-    for file in files:
+    alike = np.isclose([_layout(file.header) for file in files], _layout(first), atol=1e-3)
+    for file, same in zip(files, alike, strict=True):
         if not file.tag(_POSITION):
             raise MarpipeError(f"{file.path} does not say where its slice lies. Export the original CT series.")
-        if not np.allclose(_layout(file.header), _layout(first), atol=1e-3):
+        if not same.all():
             raise MarpipeError(
                 f"{file.path} differs from {files[0].path.name} in size, pixel spacing or orientation. "
                 "Keep only the slices of one stack in the folder."
@@ -63,7 +64,8 @@ def read_dicom_folder(folder: Path) -> "sitk.Image":
     if np.abs(origins[0] + along_mm[:, None] * direction[:, 2] - origins).max() > min(first.GetSpacing()[:2]) / 2:
         raise MarpipeError(f"The slices in {folder} do not lie along one line. Keep only those of one stack.")
 
-    hu = _evenly_spaced(np.stack([_hounsfield(file) for file in files]), along_mm)
+    slices = np.fromiter(map(_hounsfield, files), (np.float32, first.GetSize()[1::-1]), len(files))
+    hu = _evenly_spaced(slices, along_mm)
     image = sitk.GetImageFromArray(hu)
     image.SetOrigin(origins[0].tolist())
     image.SetSpacing([*first.GetSpacing()[:2], along_mm[-1] / (len(hu) - 1)])
@@ -143,9 +145,8 @@ def _check_gaps(files: list[_File], gaps_mm: np.ndarray) -> None:
 
 
 def _hounsfield(file: _File) -> np.ndarray:
-    import SimpleITK as sitk
-
-    hu = sitk.GetArrayFromImage(read_image(file.path)).astype(np.float32)  # GDCM applies each file's own rescale
+    image = read_image(file.path, file.header.GetSize()[::-1])  # GDCM applies each file's own rescale
+    hu = take_pixels(image).astype(np.float32)
     if hu.ndim != 3 or len(hu) != 1:
         raise MarpipeError(f"{file.path} holds colour or several frames. Give the folder of one plain CT series.")
     if file.tag(_PADDING).lstrip("-").isdecimal():

@@ -5,13 +5,16 @@ import struct
 import sys
 import threading
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from marpipe.core.errors import MarpipeError
-from marpipe.io.image_checks import check_metaimage, check_nifti, check_nrrd
+from marpipe.io.image_checks import check_metaimage, check_nifti, check_nrrd, holds_all
 from marpipe.io.limits import require_loadable
 
 if TYPE_CHECKING:
@@ -43,24 +46,34 @@ def read_header(path: Path) -> "sitk.ImageFileReader | None":
     return header
 
 
-def read_image(path: Path) -> "sitk.Image":
-    """The whole of an image file, or an error that says what is wrong with it."""
+def read_image(path: Path, shape: Sequence[int] | None = None) -> "sitk.Image":
+    """The whole of an image file, or an error that says what is wrong with it. A known `shape` spares the header."""
     import SimpleITK as sitk
 
     require_readable(path)
     reader, check = _format(path)
-    if header := read_header(path):
-        require_loadable(header.GetSize()[::-1], path)
+    if shape is None and (header := read_header(path)):
+        shape = header.GetSize()[::-1]
+    if shape is not None:
+        require_loadable(shape, path)
     try:
         if check:
             check(path)
         with silenced():
             return sitk.ReadImage(path, imageIO=reader)
-    except (RuntimeError, EOFError, OSError, ValueError, struct.error, zlib.error):
+    except (RuntimeError, EOFError, OSError, LookupError, ValueError, struct.error, zlib.error):
         raise MarpipeError(
             f"Cannot read {path}: it is damaged, cut short, without its data file, or not in the format that its name "
             f"says ({', '.join(IMAGE_SUFFIXES)}, or else DICOM). Copy or export it again."
         ) from None
+
+
+def take_pixels(image: "sitk.Image") -> np.ndarray:
+    """The image's own memory as a writeable array, which keeps the image alive. Nothing else may use it afterwards."""
+    import SimpleITK as sitk
+
+    view = sitk.GetArrayViewFromImage(image).__array_interface__
+    return np.asarray(SimpleNamespace(image=image, __array_interface__=view | {"data": (view["data"][0], False)}))
 
 
 def save_image(image: "sitk.Image", scratch: Path) -> None:
@@ -70,8 +83,9 @@ def save_image(image: "sitk.Image", scratch: Path) -> None:
     try:
         with silenced():
             sitk.WriteImage(image, scratch)
-        read_image(scratch)  # ITK's writers do not all notice a full disk
-    except (RuntimeError, MarpipeError):
+        if not holds_all(scratch, image.GetNumberOfPixels() * image.GetSizeOfPixelComponent()):
+            raise OSError  # ITK's writers do not all notice a full disk
+    except (RuntimeError, OSError):
         raise OSError("it could not be stored whole; the disk may be full") from None
 
 

@@ -66,10 +66,7 @@ def read_projections(path: PathOrText) -> Projections:
     """Read a scan that `write_projections` wrote, with its geometry. `load_scan` reads any other."""
     images = open_projections(path)
     assert images.geometry
-    values = np.empty(images.shape, np.float32)
-    for view, frame in enumerate(images):
-        values[view] = frame
-    return Projections(values, images.geometry, water_per_mm=images.water_per_mm, notes=images.notes)
+    return Projections(images.numpy(), images.geometry, water_per_mm=images.water_per_mm, notes=images.notes)
 
 
 def open_projections(path: Path) -> Images:

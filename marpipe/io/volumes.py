@@ -13,7 +13,7 @@ from marpipe.core.stage import stage
 from marpipe.io.dicom import read_dicom_folder
 from marpipe.io.dicom_writer import require_series_folder, write_dicom_series
 from marpipe.io.image_checks import is_sheared, require_finite
-from marpipe.io.images import IMAGE_SUFFIXES, read_image, require_suffix, save_image
+from marpipe.io.images import IMAGE_SUFFIXES, read_image, require_suffix, save_image, take_pixels
 from marpipe.io.projections import holds_projections
 from marpipe.io.stacks.formats import TIFF_SUFFIXES
 from marpipe.io.tiff_volumes import read_tiff_volume, save_tiff_volume
@@ -38,11 +38,13 @@ def read_volume(path: PathOrText) -> Volume:
         raise MarpipeError(f"{path} holds projections, not a volume. Read it with `read_projections`.")
     read_file = read_tiff_volume if path.suffix.lower() in TIFF_SUFFIXES else read_image
     image = read_dicom_folder(path) if path.is_dir() else read_file(path)
-    image = sitk.DICOMOrient(_unsheared(_without_padding(_scalar_3d(image, path), path)), "LPS")
+    image = _unsheared(_without_padding(_scalar_3d(image, path), path))
+    if sitk.DICOMOrientImageFilter.GetOrientationFromDirectionCosines(image.GetDirection()) != "LPS":
+        image = sitk.DICOMOrient(image, "LPS")
     to_patient = np.eye(4)
     to_patient[:3, :3] = _direction(image)
     to_patient[:3, 3] = image.TransformContinuousIndexToPhysicalPoint([(n - 1) / 2 for n in image.GetSize()])
-    return Volume(sitk.GetArrayFromImage(image), image.GetSpacing()[::-1], to_patient=to_patient)
+    return Volume(take_pixels(image), image.GetSpacing()[::-1], to_patient=to_patient)
 
 
 @stage
@@ -109,7 +111,7 @@ def _scalar_3d(image: "sitk.Image", path: Path) -> "sitk.Image":
         raise MarpipeError(f"{path} is a series of {volumes} volumes. Save the one that you want as a 3D file.")
     if len(size) > 3:
         image = image[(slice(None),) * 3 + (0,) * (len(size) - 3)]
-    return sitk.Cast(image, sitk.sitkFloat32)
+    return image if image.GetPixelID() == sitk.sitkFloat32 else sitk.Cast(image, sitk.sitkFloat32)
 
 
 def _without_padding(image: "sitk.Image", path: Path) -> "sitk.Image":

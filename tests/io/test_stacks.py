@@ -195,3 +195,13 @@ def test_pickles_are_never_loaded(tmp_path):
     np.save(tmp_path / "scan.npy", STACK.astype(object))
     with pytest.raises(mp.MarpipeError, match="not in the format"):
         mp.read_images(tmp_path / "scan.npy")
+
+
+@pytest.mark.parametrize("options", [{}, {"imagej": True}, {"byteorder": ">"}])
+def test_an_uncompressed_tiff_is_read_in_one_block_unless_it_is_cut_short(tmp_path, options):
+    stack, path = np.arange(6 * 20 * 30, dtype=np.uint16).reshape(6, 20, 30), tmp_path / "stack.tif"
+    tifffile.imwrite(path, stack, photometric="minisblack", **options)
+    np.testing.assert_array_equal(mp.read_images(path).numpy(), stack)
+    path.write_bytes(path.read_bytes()[: stack.nbytes - 100])
+    with pytest.raises(mp.MarpipeError, match="cut short"):
+        mp.read_images(path).numpy()

@@ -64,3 +64,20 @@ def test_attenuation_per_mm(tmp_path):
     np.testing.assert_allclose(tifffile.imread(tmp_path / "volume.tif"), expected, atol=1e-7)
     dataset = pydicom.dcmread(sorted((tmp_path / "series").iterdir())[1])
     np.testing.assert_allclose(pydicom.pixels.apply_rescale(dataset.pixel_array, dataset), expected[1], atol=1e-5)
+
+
+@pytest.mark.parametrize("suffix", [".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd"])
+@pytest.mark.parametrize("lost_bytes", [1, 3000])
+def test_a_write_that_itk_cuts_short_in_silence_leaves_no_file(tmp_path, monkeypatch, suffix, lost_bytes):
+    write = sitk.WriteImage
+
+    def write_short(image, path):
+        write(image, path)
+        largest = max(path.parent.iterdir(), key=lambda file: file.stat().st_size)
+        largest.write_bytes(largest.read_bytes()[:-lost_bytes])
+
+    volume = mp.Volume(np.random.default_rng(0).random((8, 12, 16)), 1)
+    monkeypatch.setattr(sitk, "WriteImage", write_short)
+    with pytest.raises(mp.MarpipeError, match="disk may be full"):
+        mp.write_volume(volume, tmp_path / f"volume{suffix}")
+    assert not list(tmp_path.iterdir())

@@ -1,6 +1,7 @@
 """The images in one file, for each format."""
 
 import math
+import operator
 import struct
 import zipfile
 from collections.abc import Iterator
@@ -71,6 +72,10 @@ def _open_tiff(path: Path) -> Images:
     import tifffile
 
     with tifffile.TiffFile(path) as file:
+        if (file.is_shaped or file.is_imagej) and len(file.series) == 1:
+            series = file.series[0]
+            if series.ndim == 3 and series.axes.endswith("YX") and series.dataoffset:  # one uncompressed block
+                return Images(path, stack_shape(series.shape, path), partial(tifffile.memmap, path, mode="r"))
         pages = [page for page in file.pages if not page.aspage().is_reduced]
         first = pages[0].aspage()
         # ImageJ lists only the first page of a very large stack. tifffile saves a stack of 3 or 4 as colour planes.
@@ -84,12 +89,13 @@ def _tiff_frames(path: Path, whole: tuple[int, int, int] | None) -> Iterator[np.
     import tifffile
 
     with tifffile.TiffFile(path) as file:
-        if any(np.add(page.dataoffsets, page.databytecounts).max() > file.filehandle.size for page in file.pages):
+        pages = list(file.pages)
+        if any(max(map(operator.add, page.dataoffsets, page.databytecounts)) > file.filehandle.size for page in pages):
             raise EOFError  # some decompressors make do with what there is
         if whole:
             yield from file.asarray().reshape(whole)
         else:
-            yield from (page.asarray() for page in file.pages if not page.aspage().is_reduced)
+            yield from (page.asarray() for page in pages if not page.aspage().is_reduced)
 
 
 def _open_png(path: Path) -> Images:

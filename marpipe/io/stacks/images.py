@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -43,7 +44,20 @@ class Images:
 
     def __iter__(self) -> Iterator[np.ndarray]:
         with reading(self.path):
-            frames = iter(self.load())
+            stack = self.load()
+        yield from self._checked(iter(stack))
+
+    def numpy(self) -> np.ndarray:
+        """All the images, as 32-bit floats."""
+        with reading(self.path):
+            stack = self.load()
+        frames = self._checked(iter(stack))
+        if type(stack) is np.ndarray and stack.shape == self.shape:  # read whole, so it needs no second copy
+            deque(frames, maxlen=0)
+            return stack.astype(np.float32, copy=False)
+        return np.fromiter(frames, (np.float32, self.shape[1:]), len(self))
+
+    def _checked(self, frames: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
         for index in range(len(self)):
             with reading(self.path):
                 frame = self._grey(np.asarray(next(frames)))
@@ -53,9 +67,6 @@ class Images:
                     "ones, or give the counts from before the logarithm."
                 )
             yield frame
-
-    def numpy(self) -> np.ndarray:
-        return np.stack(list(self))
 
     def _grey(self, frame: np.ndarray) -> np.ndarray:
         if frame.ndim == 3 and (frame.shape[2] < 3 or (frame[..., :3] == frame[..., :1]).all()):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from marpipe.io.dicom import STORAGE_CLASS, tag
-from marpipe.io.images import read_header, read_image
+from marpipe.io.images import read_header, read_image, take_pixels
 from marpipe.io.stacks.images import Images, stack_shape
 
 if TYPE_CHECKING:
@@ -64,11 +64,9 @@ def required_header(path: Path) -> "sitk.ImageFileReader":
 
 
 def _pixels(path: Path, shape: tuple[int, int, int]) -> np.ndarray:
-    import SimpleITK as sitk
-
-    image = read_image(path)
-    pixels = sitk.GetArrayFromImage(image)
+    image = read_image(path, shape)
+    pixels = take_pixels(image)
     if tag(image, _PHOTOMETRIC) == "MONOCHROME1":  # says how to display the values, but ITK inverts them
         top = -1 if tag(image, _SIGNED) == "1" else 2 ** int(tag(image, _BITS_STORED)) - 1
         pixels = top * float(tag(image, _SLOPE) or 1) + 2 * float(tag(image, _INTERCEPT) or 0) - pixels.astype("f4")
-    return pixels.reshape(*shape, -1)
+    return pixels.reshape(shape if image.GetNumberOfComponentsPerPixel() == 1 else (*shape, -1))
