@@ -1,13 +1,12 @@
 """The paper's learned baseline."""
 
-from pathlib import Path
 from typing import Annotated
 
 from pydantic import PositiveInt
 from torch import Tensor
 
 from marpipe.core.data import Projections, Trace
-from marpipe.core.files import IfNone
+from marpipe.core.files import IfNone, PathOrText
 from marpipe.core.progress import track
 from marpipe.core.stage import stage
 from marpipe.inpaint.common import fill_trace
@@ -15,7 +14,7 @@ from marpipe.learning.batches import view_batches
 from marpipe.learning.mpn import MaskPyramidNetwork
 from marpipe.learning.weights import trained, weight_file
 
-Weights = Annotated[Path | None, IfNone(weight_file(MaskPyramidNetwork))]
+Weights = Annotated[PathOrText | None, IfNone(weight_file(MaskPyramidNetwork))]
 
 
 @stage

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Annotated
 
 import torch
@@ -10,7 +9,7 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from marpipe.core.data import Projections, Trace
-from marpipe.core.files import IfNone
+from marpipe.core.files import IfNone, PathOrText
 from marpipe.core.progress import track
 from marpipe.core.stage import Seed, stage
 from marpipe.inpaint.common import known_pixels
@@ -23,7 +22,7 @@ from marpipe.learning.samplers import noise_stream
 from marpipe.learning.weights import trained, weight_file
 from marpipe.operators.biharmonic.fill import biharmonic_fill
 
-Weights = Annotated[Path | None, IfNone(weight_file(ConditionalScore))]
+Weights = Annotated[PathOrText | None, IfNone(weight_file(ConditionalScore))]
 
 FEWEST_PRIOR_VIEWS = 20
 

@@ -3,7 +3,6 @@
 import time
 from datetime import timedelta
 from functools import cache, partial
-from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field, PositiveInt
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from marpipe.core.data import Projections, Trace
 from marpipe.core.device import synchronize
-from marpipe.core.files import IfNone
+from marpipe.core.files import IfNone, PathOrText
 from marpipe.core.progress import announce, track
 from marpipe.core.stage import Seed, stage
 from marpipe.inpaint.common import fill_trace
@@ -22,7 +21,7 @@ from marpipe.learning.samplers import Network, falling_levels, noise_stream, pre
 from marpipe.learning.unconditional import SIGMA_MAX, SIGMA_MIN, UnconditionalScore
 from marpipe.learning.weights import trained, weight_file
 
-Weights = Annotated[Path | None, IfNone(weight_file(UnconditionalScore))]
+Weights = Annotated[PathOrText | None, IfNone(weight_file(UnconditionalScore))]
 
 _FEWEST_FULL_STEPS = 50
 _SHORT_SIGMA_MAX = 2.0
