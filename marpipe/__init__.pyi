@@ -75,9 +75,11 @@ from .operators.engines.tigre_formats import volume_to_tigre as volume_to_tigre
 from .operators.fdk import fdk as fdk
 from .operators.projection import project as project
 from .pipeline.datasets import fetch_data as fetch_data
+from .pipeline.graph import Plan as Plan
 from .pipeline.plan import check as check
 from .pipeline.runner import run as run
 from .pipeline.running.conclusion import CasesFailedError as CasesFailedError
+from .pipeline.running.conclusion import RunResult as RunResult
 from .preprocess.calibration import Calibration as Calibration
 from .preprocess.calibration import calibrate as calibrate
 from .preprocess.calibration import check_geometry as check_geometry
@@ -113,5 +115,5 @@ from .simulate.scanner import circular_geometry as circular_geometry
 from .training.pack import make_pack as make_pack
 from .training.recipe import read_recipe as read_recipe
 from .training.train import train as train
-from .virtual_scan import correct_volume as correct_volume
-from .virtual_scan import volume_correction_steps as volume_correction_steps
+from .virtual_scan.correct import correct_volume as correct_volume
+from .virtual_scan.correct import volume_correction_steps as volume_correction_steps

@@ -1,7 +1,11 @@
 """The list of commands, and what a mistake in any of them leads to."""
 
+import atexit
+import gc
+import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -54,8 +58,19 @@ def _options(
 
 def main() -> None:
     """Run the command line. A user's mistake gets its message and status 2, and failed cases status 3."""
+    _tune_process()
     try:
         app(prog_name="marpipe")
     except (MarpipeError, OSError) as error:
         typer.echo(error, err=True)
         sys.exit(getattr(error, "exit_status", 2))
+
+
+def _tune_process() -> None:
+    """What is right for a process of marpipe's own, and which `import marpipe` must not do to another's."""
+    # On Linux, huge pages make PyTorch fill a new large tensor four times as fast. NumPy asks for them by itself.
+    if Path("/sys/kernel/mm/transparent_hugepage").exists():
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # Searching all of PyTorch's objects for garbage, while it loads and again at exit, takes half a second.
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
+    atexit.register(gc.freeze)

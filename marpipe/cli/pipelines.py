@@ -1,8 +1,5 @@
 """The commands for pipelines."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -71,10 +68,8 @@ def check(
         marpipe.read_recipe(pipeline, parsed(assignments))
         typer.echo(f"{pipeline} is a valid recipe.")
         return
-    with _without_garbage_collection():
-        plan = marpipe.check(pipeline, parsed(assignments), cases=_tables(cases), plugins=plugins or ())
-    names, variants = {branch.case for branch in plan.branches}, {branch.variant for branch in plan.branches}
-    typer.echo(f"{pipeline} is valid: {len(names)} case(s), {len(variants)} variant(s), {len(plan.steps)} step(s).")
+    plan = marpipe.check(pipeline, parsed(assignments), cases=_tables(cases), plugins=plugins or ())
+    typer.echo(f"{pipeline} is valid: {plan.counts}.")
 
 
 def init(
@@ -112,17 +107,6 @@ def schema(plugins: Plugins = None) -> None:
 
     load_plugins(plugins or ())
     typer.echo(schema_text(), nl=False)
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Searching PyTorch's objects for garbage, while it loads and again at exit, takes a quarter of a check's time."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _tables(cases: list[str] | None) -> list[Any]:

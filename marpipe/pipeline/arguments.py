@@ -48,7 +48,7 @@ def bind(function: Callable[..., Any], step: Entry, given: dict[str, Entry], *, 
             (step.value[name] if name in given and is_deferred(entry.plain()) else entry).report(str(error))
     bound = Step(stage, arguments, step.place)
     # The run's folder was claimed as a whole, so a step may replace what it wrote there before.
-    if "overwrite" in declared and "overwrite" not in given and bound.uses_run_folder:
+    if "overwrite" in declared and "overwrite" not in given and bound.writes_only_in_run_folder:
         return replace(bound, arguments=arguments | {"overwrite": True})
     return bound
 

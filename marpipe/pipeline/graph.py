@@ -46,16 +46,31 @@ class Step:
 
     @cached_property
     def key(self) -> str:
-        return f"{self.stage}-{hashlib.sha256(json.dumps(as_json(self.arguments)).encode()).hexdigest()[:16]}"
+        return f"{self.stage}-{hashlib.sha256(json.dumps(self.as_json).encode()).hexdigest()[:16]}"
+
+    @cached_property
+    def as_json(self) -> dict[str, Any]:
+        return as_json(self.arguments)
+
+    @cached_property
+    def leaves(self) -> list[Any]:
+        return list(leaves(self.arguments))
 
     @cached_property
     def references(self) -> list[Reference]:
-        return [leaf for leaf in leaves(self.arguments) if isinstance(leaf, Reference)]
+        return [leaf for leaf in self.leaves if isinstance(leaf, Reference)]
+
+    @cached_property
+    def places_in_run_folder(self) -> list[InRunFolder]:
+        return [leaf for leaf in self.leaves if isinstance(leaf, InRunFolder)]
 
     @property
     def uses_run_folder(self) -> bool:
-        in_folder = any(isinstance(leaf, InRunFolder) for leaf in leaves(self.arguments))
-        return in_folder or any(reference.key == RUN.key for reference in self.references)
+        return bool(self.places_in_run_folder) or any(reference.key == RUN.key for reference in self.references)
+
+    @property
+    def writes_only_in_run_folder(self) -> bool:
+        return self.uses_run_folder and not any(isinstance(leaf, Path) for leaf in self.leaves)
 
 
 @dataclass(frozen=True)
@@ -78,6 +93,18 @@ class Plan:
     steps: dict[str, Step]
     branches: list[Branch]
     summary: dict[str, str]
+
+    def __repr__(self) -> str:
+        return f"Plan({self.name}: {self.counts})"
+
+    @property
+    def cases(self) -> list[str]:
+        return list(dict.fromkeys(branch.case for branch in self.branches))
+
+    @property
+    def counts(self) -> str:
+        variants = {branch.variant for branch in self.branches}
+        return f"{len(self.cases)} case(s), {len(variants)} variant(s), {len(self.steps)} step(s)"
 
 
 def leaves(value: Any) -> Iterator[Any]:

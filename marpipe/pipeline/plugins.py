@@ -10,7 +10,6 @@ from importlib.metadata import entry_points
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 
-import marpipe
 from marpipe.core.errors import MarpipeError
 from marpipe.core.files import user_path
 from marpipe.core.progress import announce
@@ -98,7 +97,7 @@ def _adding_stages(plugin: str) -> Iterator[None]:
 
     try:
         yield
-        if taken := added() & {*before, *dir(marpipe)}:
+        if taken := added() & before.keys():
             raise MarpipeError(f"The name of its stage '{min(taken)}' is taken. Rename the function.")
     except Exception as error:
         for name in added():

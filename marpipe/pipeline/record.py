@@ -44,7 +44,7 @@ def new_record(plan: Plan, origins: Origins, device: str) -> dict[str, Any]:
 
 def write_record(folder: Path, record: dict[str, Any]) -> None:
     with atomic_path(folder / RECORD, overwrite=True) as scratch:
-        scratch.write_text(_json(record) + "\n", encoding="utf-8")
+        scratch.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
 
 
 def describe_machine(device: torch.device, environment: dict[str, str]) -> dict[str, str]:
@@ -57,7 +57,7 @@ def resolved(plan: Plan) -> dict[str, Any]:
     return {
         "branches": [as_json(vars(branch)) for branch in plan.branches],
         "summary": plan.summary,
-        "steps": {key: {"stage": step.stage} | as_json(step.arguments) for key, step in plan.steps.items()},
+        "steps": {key: {"stage": step.stage} | step.as_json for key, step in plan.steps.items()},
     }
 
 
@@ -106,17 +106,6 @@ def compare_records(old: dict[str, Any], new: dict[str, Any]) -> None:
     changed = _differing(old["code"], new["code"]) + _differing(old["weights"], new["weights"])
     if changed := changed + ["the device"] * (old["device"] != new["device"]):
         announce(f"Changed since the recorded run, so that results may differ: {', '.join(changed)}.")
-
-
-def _json(value: Any, depth: int = 0) -> str:
-    """One line for each step, branch and file. Indenting all the way would be slow, and harder to read."""
-    if depth == 3 or not value or not isinstance(value, dict | list):
-        return json.dumps(value)
-    indent = "\n" + "  " * depth
-    if isinstance(value, list):
-        return "[" + ",".join(f"{indent}  {_json(item, depth + 1)}" for item in value) + indent + "]"
-    lines = (f"{indent}  {json.dumps(key)}: {_json(item, depth + 1)}" for key, item in value.items())
-    return "{" + ",".join(lines) + indent + "}"
 
 
 def _differing(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:

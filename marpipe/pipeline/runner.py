@@ -112,7 +112,7 @@ def _cluster(stack: ExitStack, scheduler: Any, workers: int | None, device: str)
     if device.startswith("cuda:"):
         raise MarpipeError("Each worker uses its own GPU. Give --device cuda, and choose with CUDA_VISIBLE_DEVICES.")
     if not all(map(find_spec, ["distributed"] + ["cryptography"] * bool(workers))):
-        raise MarpipeError("A cluster needs Dask. Install it with: pip install 'marpipe[cluster]'")
+        raise MarpipeError("A cluster needs Dask. Install it with: pip install distributed cryptography")
     from marpipe.pipeline.running.cluster import connected
 
     return stack.enter_context(connected(scheduler, workers, device))

@@ -3,6 +3,7 @@ import resource
 import shutil
 import signal
 import stat
+import time
 from pathlib import Path
 
 import numpy as np
@@ -277,3 +278,12 @@ def test_the_commands_show_and_clear_the_cache_and_nothing_else(study, marpipe, 
     assert [file.name for file in entries()] == ["notes.txt"]
     monkeypatch.setenv("MARPIPE_CACHE_GB", "lots")
     assert "must be a number of gigabytes" in marpipe("cache show")[2]
+
+
+def test_a_remembered_hash_ends_with_an_edit_that_keeps_size_and_time(package, monkeypatch):
+    monkeypatch.setattr(code, "_SETTLED_NS", 0)
+    before = code.marpipe_hash()
+    assert code.marpipe_hash() == before
+    time.sleep(0.02)  # a tick of the file system's clock
+    replace_keeping_the_time(package / "module.py", "1", "2")
+    assert code.marpipe_hash() != before

@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 import torch
 
+import marpipe as mp
+
 STUDY = """
 parameters: {value: 1}
 steps:
@@ -80,3 +82,15 @@ def test_check_takes_a_recipe(marpipe, write):
     status, _, err = marpipe("check recipe.yaml")
     assert status == 2
     assert "recipe.yaml:2: Unknown key 'shedule'. Did you mean 'schedule'?" in err
+
+
+def test_a_cohort_shows_its_cases_and_not_its_quick_steps(marpipe):
+    lines = marpipe("run study.yaml --cases value=[1,2] --device cpu")[2].splitlines()
+    assert lines[1:] == ["Case 1 of 2, value=1, is done.", "Case 2 of 2, value=2, is done."]
+
+
+def test_a_plan_and_a_result_print_briefly():
+    assert repr(mp.check("study.yaml")) == "Plan(study: 1 case(s), 3 variant(s), 4 step(s))"
+    printed = repr(mp.run("study.yaml", "here"))
+    assert "a, b, c" in printed
+    assert "Timing(" not in printed

@@ -93,3 +93,10 @@ def test_the_same_file_by_another_path_is_the_same_pipeline(write):
 def test_out_alone_is_a_folder_that_exists(write):
     mp.run(write("steps: {where: {stage: echo, value: $out}}\nvariants: {a: {}}"), out="here")
     assert Path("here/a").is_dir()
+
+
+def test_using_the_runs_folder_does_not_let_a_step_replace_a_file_elsewhere(write):
+    theirs = write("mine", "thesis.txt")
+    with pytest.raises(mp.MarpipeError, match="exists"):
+        mp.run(write("steps: {saved: {stage: save, x: $run.name, path: thesis.txt}}"))
+    assert theirs.read_text() == "mine"

@@ -4,9 +4,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import marpipe as mp
+from marpipe.pipeline.running.calls import copied
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "marpipe-median"
 
@@ -87,3 +89,12 @@ def test_a_faulty_plugin_gets_one_message(study, write, name, code, message):
     with pytest.raises(mp.MarpipeError, match=message):
         mp.check("toy.yaml", plugins=["toys.py", plugin])
     assert mp.check(write("steps: {a: {stage: fdk, scan: $b}, b: {stage: read_projections, path: x}}"))
+
+
+def test_arrays_inside_results_and_lists_are_the_stages_own_too():
+    geometry = mp.read_geometry("paper").select([0]).window(range(2), range(2))
+    scan, trace = mp.Projections(np.ones(geometry.shape), geometry), mp.Trace(np.ones(geometry.shape), geometry)
+    (own,) = copied([mp.Simulation(scan, scan, scan, trace, mp.Implants())])
+    own.twin.values.zero_()
+    own.trace.mask.zero_()
+    assert (scan.values.sum(), trace.mask.sum(), own.scan.values.sum()) == (4, 4, 4)

@@ -1,6 +1,7 @@
 """Hashes of the code that a result came from: marpipe's own, and that of other people's stages."""
 
 import ast
+import functools
 import hashlib
 import inspect
 import sys
@@ -15,6 +16,7 @@ from marpipe.core.stage import DEFINED_NS
 from marpipe.pipeline.cache.inputs import files_below, hash_file
 
 PACKAGE = Path(marpipe.__file__).parent
+_SETTLED_NS = 3 * 10**9  # longer than a tick of any file system's clock
 
 
 def is_shipped(function: Callable[..., Any]) -> bool:
@@ -31,7 +33,7 @@ def marpipe_hash() -> str:
 
 def weight_hashes() -> dict[str, str]:
     """Of each shipped weight file."""
-    return {file.name: hash_file(file) for file in sorted(PACKAGE.rglob("*.safetensors"))}
+    return {file.name: _hash_once(file) for file in sorted(PACKAGE.glob("weights/*.safetensors"))}
 
 
 def stage_hash(function: Callable[..., Any]) -> str | None:
@@ -75,9 +77,22 @@ def _imported(file: Path) -> set[str]:
 
 def _hash_of(files: Iterable[Path], root: Path, loaded_ns: int) -> str:
     digest = hashlib.sha256()
-    for file in sorted(files):
-        digest.update(f"{file.relative_to(root).as_posix()} {hash_file(file)}".encode())
+    for file in sorted(files, key=str):
+        digest.update(f"{file.as_posix().removeprefix(root.as_posix())} {_hash_once(file)}".encode())
         # This process runs what the file held before, so its results must not pass for the file's.
         if file.suffix == ".py" and loaded_ns < file.stat().st_mtime_ns <= time.time_ns():
             digest.update(str(loaded_ns).encode())
     return digest.hexdigest()
+
+
+def _hash_once(file: Path) -> str:
+    """Every write moves a file's ctime, so one that has lain still for a while is not read again until it does."""
+    stat = file.stat()
+    if time.time_ns() - max(stat.st_ctime_ns, stat.st_mtime_ns) < _SETTLED_NS:
+        return hash_file(file)
+    return _hash_as_of(file, (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+
+
+@functools.cache
+def _hash_as_of(file: Path, _state: tuple[int, ...]) -> str:
+    return hash_file(file)

@@ -9,7 +9,7 @@ import json
 import sys
 import zipfile
 from collections.abc import Callable
-from functools import cached_property, reduce
+from functools import cache, cached_property, reduce
 from importlib import import_module
 from pathlib import Path
 from types import NoneType
@@ -22,6 +22,7 @@ from marpipe.core.device import compute_device
 from marpipe.core.transfer import move
 
 _DOCUMENT = "result.json"
+_SCALARS = frozenset((NoneType, bool, int, float, str))
 _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 
 
@@ -52,11 +53,13 @@ class Packed:
 
     def _packed(self, value: Any) -> Any:
         kind = type(value)
+        if kind in _SCALARS:
+            return value
         if kind is np.ndarray and value.dtype.kind in "biufc":
             return ["array", self._added(value), value.dtype.str, value.shape, value.flags.writeable]
         if isinstance(value, np.generic) and value.dtype.kind in "biuf":
             return ["scalar", value.item(), value.dtype.str]
-        if kind in (NoneType, bool, int, str) or isinstance(value, float):
+        if isinstance(value, float):
             return value
         if isinstance(value, torch.Tensor) and value.layout == torch.strided:
             return ["tensor", self._added(value), str(value.dtype).removeprefix("torch."), value.shape, value.is_cuda]
@@ -78,8 +81,7 @@ class Packed:
             state = value._asdict()  # type: ignore[attr-defined]
         else:
             names = vars(value) if hasattr(value, "__dict__") else [field.name for field in dataclasses.fields(value)]
-            derived = {name for name in names if isinstance(getattr(kind, name, None), cached_property)}
-            state = {name: getattr(value, name) for name in names if name not in derived}
+            state = {name: getattr(value, name) for name in names if name not in _derived(kind)}
         return ["object", kind.__module__, kind.__qualname__, self._packed(state)]
 
     def _added(self, array: np.ndarray | torch.Tensor) -> int:
@@ -142,6 +144,12 @@ def _is_record(kind: Any) -> bool:
     if issubclass(kind, tuple):
         return hasattr(kind, "_asdict")
     return kind.__new__ is object.__new__ and (dataclasses.is_dataclass(kind) or _is_ours(kind.__module__))
+
+
+@cache
+def _derived(kind: type) -> set[str]:
+    """The attributes that are computed again when they are asked for."""
+    return {name for name in dir(kind) if isinstance(getattr(kind, name, None), cached_property)}
 
 
 def _is_ours(module: str) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from marpipe.core.errors import MarpipeError
-from marpipe.pipeline.graph import Step, leaves
+from marpipe.pipeline.graph import Step
 
 _HEADERS = (".mhd", ".mha", ".nhdr", ".yaml", ".yml", ".json")
 _HEADER_BYTES = 2**21
@@ -35,7 +35,7 @@ class Stamp(NamedTuple):
 
 def named_paths(step: Step) -> list[Path]:
     """The paths among a step's arguments. Text counts where a file has that name, since a stage may open it."""
-    named = [leaf for leaf in leaves(step.arguments) if isinstance(leaf, Path) or _names_a_file(leaf)]
+    named = [leaf for leaf in step.leaves if isinstance(leaf, Path) or _names_a_file(leaf)]
     return [Path(leaf).absolute() for leaf in named]
 
 

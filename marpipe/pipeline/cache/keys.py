@@ -1,5 +1,6 @@
 """A step's cache key: a hash of its code, its settings, its files' content and the keys of the steps before it."""
 
+import functools
 import hashlib
 import io
 import json
@@ -14,15 +15,16 @@ from typing import Any
 import torch
 from pydantic import BaseModel
 
-from marpipe.pipeline.annotations import signature_of, writes_files
+from marpipe.pipeline.annotations import writes_files
 from marpipe.pipeline.cache.code import is_shipped, marpipe_hash, stage_hash
 from marpipe.pipeline.cache.codec import NotStorableError, Packed
 from marpipe.pipeline.cache.inputs import Stamp, files_behind, hash_files, named_paths
 from marpipe.pipeline.catalog import find_stage
-from marpipe.pipeline.graph import InRunFolder, Plan, Reference, Step, leaves, map_leaves
+from marpipe.pipeline.graph import Plan, Reference, Step, map_leaves
 
-_LIBRARIES = ("marpipe", "torch", "triton", "numba", "numpy", "scipy", "scikit-image", "simpleitk", "xraydb")
-_LIBRARIES_OF_ENGINES = ("astra-toolbox", "pytigre")
+_LIBRARIES = ("marpipe", "torch", "triton", "numba", "numpy", "scipy", "scikit-image", "xraydb")
+_READERS = ("simpleitk", "tifffile", "imagecodecs", "h5py", "trimesh")
+_ENGINES = ("astra-toolbox", "pytigre")
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,13 @@ class Origins:
 
 def environment(device: torch.device) -> dict[str, str]:
     """The kind of device and the versions of what computes."""
-    found = {"device": device.type, "python": platform.python_version()}
-    for name in _LIBRARIES + _LIBRARIES_OF_ENGINES:
+    return {"device": device.type} | _versions()
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for name in _LIBRARIES + _READERS + _ENGINES:
         with suppress(PackageNotFoundError):
             found[name] = version(name)
     return found
@@ -74,12 +81,9 @@ def digest(*parts: Any) -> str:
 
 def _is_repeatable(step: Step) -> bool:
     """Whether all that the step does is in its result, or in files that it writes into the run's folder."""
-    function, given = find_stage(step.stage), list(leaves(step.arguments))
-    in_folder = any(isinstance(leaf, InRunFolder) for leaf in given)
-    if not writes_files(function):
-        return not in_folder
-    elsewhere = any(isinstance(leaf, Path) for leaf in given)
-    return in_folder and not elsewhere and "overwrite" in signature_of(function).parameters
+    if not writes_files(find_stage(step.stage)):
+        return not step.places_in_run_folder
+    return bool(step.places_in_run_folder) and step.writes_only_in_run_folder and "overwrite" in step.arguments
 
 
 def _plain(leaf: Any, keys: dict[str, str]) -> Any:

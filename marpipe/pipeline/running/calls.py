@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import torch
 from marpipe.core.data import Projections, Trace, Volume
 from marpipe.core.errors import MarpipeError
 from marpipe.pipeline.cache.inputs import Stamp, files_below
-from marpipe.pipeline.graph import InRunFolder, Step, leaves
+from marpipe.pipeline.graph import Step, map_leaves
 from marpipe.pipeline.running.jobs import Label
 
 
@@ -32,7 +33,7 @@ def explained(step: Step, label: Label, device: torch.device) -> Iterator[None]:
         raise
 
 
-def field_of(result: Any, name: str) -> Any:
+def value_of_field(result: Any, name: str) -> Any:
     if not hasattr(result, name):
         raise MarpipeError(f"Its result, a {type(result).__name__}, has no field '{name}'. Mend the reference to it.")
     return getattr(result, name)
@@ -40,13 +41,18 @@ def field_of(result: Any, name: str) -> Any:
 
 def copied(value: Any) -> Any:
     """A stage from outside marpipe gets its own arrays: writing into shared ones would spoil the other variants."""
+    return map_leaves(_with_own_arrays, value)
+
+
+def _with_own_arrays(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return value.clone()
     if isinstance(value, np.ndarray):
         return value.copy()
-    if isinstance(value, Projections | Trace | Volume):
+    if isinstance(value, Projections | Trace | Volume) or is_dataclass(type(value)):
         value = copy.copy(value)
-        vars(value).update({name: copied(item) for name, item in vars(value).items()})
+        for name in list(vars(value)) if hasattr(value, "__dict__") else [field.name for field in fields(value)]:
+            object.__setattr__(value, name, copied(getattr(value, name)))
     return value
 
 
@@ -60,8 +66,7 @@ def require_unchanged(stamps: dict[Path, Stamp]) -> None:
 def files_in_reach(step: Step, out: Path) -> set[tuple[Path, object]]:
     """The files at and beside the step's paths in the run's folder, each with what changes when it is written."""
     files: list[Path] = []
-    for leaf in leaves(step.arguments):
-        if isinstance(leaf, InRunFolder):
-            files += files_below(out / leaf.path)
-            files += [] if leaf.is_folder else filter(Path.is_file, (out / leaf.path).parent.glob("*"))
+    for place in step.places_in_run_folder:
+        files += files_below(out / place.path)
+        files += [] if place.is_folder else filter(Path.is_file, (out / place.path).parent.glob("*"))
     return {(file, (file.stat().st_ino, Stamp.of(file))) for file in files}

@@ -1,12 +1,12 @@
 """The end of a run: the summary over the cases that finished, and an account of those that did not."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from marpipe.core.errors import MarpipeError
-from marpipe.core.progress import announce
+from marpipe.core.progress import announce, track
 from marpipe.core.results import RunInfo, Timing
 from marpipe.pipeline.graph import Plan, Reference
 from marpipe.pipeline.record import write_record
@@ -17,11 +17,14 @@ from marpipe.pipeline.running.jobs import Done, Failure, summary_job
 _MESSAGES_SHOWN = 5
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class RunResult(RunInfo):
     """A finished run. `summary` holds what each summary step returned."""
 
     summary: dict[str, Any]
+
+    def _facts(self) -> Mapping[str, object]:
+        return {**super()._facts(), "summary": ", ".join(self.summary)}
 
 
 class CasesFailedError(MarpipeError):
@@ -33,9 +36,9 @@ class CasesFailedError(MarpipeError):
 
 def conclude(plan: Plan, finished: Iterable[Done], context: Context, record: dict[str, Any]) -> RunResult:
     """Gather the cases as they finish, then run the summary and complete the record."""
-    cases = list(dict.fromkeys(branch.case for branch in plan.branches))
+    cases = plan.cases
     gathering, seconds, failed = Gathering(), dict[str, float](), dict[str, Failure]()
-    for number, done in enumerate(finished, 1):
+    for number, done in enumerate(track(finished, "Cases", len(cases)), 1):
         gathering.add(done.results)
         seconds = done.seconds | seconds
         if done.failure:

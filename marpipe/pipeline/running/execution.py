@@ -11,14 +11,14 @@ from typing import Any
 import torch
 
 from marpipe.core.device import synchronize
-from marpipe.core.progress import announce, working
+from marpipe.core.progress import QUIET_SECONDS, announce, working
 from marpipe.core.results import RunInfo
 from marpipe.pipeline.cache.code import is_shipped
 from marpipe.pipeline.cache.keys import digest
 from marpipe.pipeline.cache.results import Results
 from marpipe.pipeline.cache.store import Store
 from marpipe.pipeline.graph import RUN, InRunFolder, Reference, map_leaves
-from marpipe.pipeline.running.calls import copied, explained, field_of, files_in_reach, require_unchanged
+from marpipe.pipeline.running.calls import copied, explained, files_in_reach, require_unchanged, value_of_field
 from marpipe.pipeline.running.jobs import Done, Job
 
 
@@ -99,7 +99,8 @@ class Execution:
             self.context.claim_folder()
         function, line = self.job.functions[step.stage], f"[{label.count}] {label.title} ({step.stage})"
         # Summary stages print their tables, which a live bar would garble.
-        with explained(step, label, self.context.device), working(line) if self.job.case else nullcontext():
+        bar = working(line) if self.job.case and not self.job.in_cohort else nullcontext()
+        with explained(step, label, self.context.device), bar:
             files_before = files_in_reach(step, out)
             arguments = map_leaves(lambda leaf: self._take(leaf, guarded=not is_shipped(function)), step.arguments)
             started = perf_counter()
@@ -107,10 +108,11 @@ class Execution:
             synchronize(self.context.device)
             self.seconds[key] = perf_counter() - started
             del arguments
-            values = {reference: reduce(field_of, reference.fields, result) for reference in self.fields[key]}
+            values = {reference: reduce(value_of_field, reference.fields, result) for reference in self.fields[key]}
             require_unchanged(self.job.reads.get(key, {}))
         self.timed.add(key)
-        announce(f"{line} {self.seconds[key]:.2f} s")
+        if not self.job.in_cohort or self.seconds[key] > QUIET_SECONDS:
+            announce(f"{line} {self.seconds[key]:.2f} s")
         if self.cache and result is not None:  # a stage that returns nothing is called for what else it does
             self.cache.save(key, values, self.job.wanted)
             if key in self.job.goals:
@@ -126,7 +128,7 @@ class Execution:
         if not isinstance(leaf, Reference):
             return leaf
         if leaf.key == RUN.key:
-            return reduce(field_of, leaf.fields, self.context.run)
+            return reduce(value_of_field, leaf.fields, self.context.run)
         value = self.held[leaf]
         self.uses[leaf] -= 1
         self._free([leaf])

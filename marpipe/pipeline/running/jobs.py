@@ -27,7 +27,8 @@ class Job:
     """Steps by key, each after those that it needs.
 
     `wanted` are the results to hand back. `goals` must run though nothing asks for their results, and `kept` are the
-    results that the following cases share. `cache_keys` and `reads` are by step.
+    results that the following cases share. `cache_keys` and `reads` are by step. A job `in_cohort` shows only its slow
+    steps.
     """
 
     case: str
@@ -39,6 +40,7 @@ class Job:
     cache_keys: dict[str, str] = field(default_factory=dict)
     reads: dict[str, dict[Path, Stamp]] = field(default_factory=dict)
     kept: frozenset[Reference] = frozenset()
+    in_cohort: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ def case_jobs(plan: Plan, cache_keys: dict[str, str], reads: dict[str, dict[Path
     for reference in (reference for key in plan.summary.values() for reference in plan.steps[key].references):
         wanted.setdefault(reference.key, {})[reference] = None
     numbers: dict[str, int] = {}
-    jobs = []
+    jobs, in_cohort = [], len(plan.cases) > 1
     for case, group in groupby(plan.branches, lambda branch: branch.case):
         branches, earlier = list(group), len(numbers)
         sharers = Counter(key for branch in branches for key in set(branch.steps.values()))
@@ -89,6 +91,7 @@ def case_jobs(plan: Plan, cache_keys: dict[str, str], reads: dict[str, dict[Path
                 goals=[key for key in goals if numbers[key] > earlier],  # one that cases share falls to the first
                 cache_keys={key: cache_keys[key] for key in steps if key in cache_keys},
                 reads={key: reads[key] for key in steps if reads.get(key)},
+                in_cohort=in_cohort,
             )
         )
     return jobs

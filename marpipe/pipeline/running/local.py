@@ -13,7 +13,7 @@ def run_here(jobs: list[Job], context: Context) -> Iterator[Done]:
     execution = None
     for job in in_sequence(jobs):
         execution = Execution(job, context, execution)
-        yield attempt(execution) if len(jobs) > 1 else execution.finish()
+        yield attempt(execution) if job.in_cohort else execution.finish()
 
 
 def attempt(execution: Execution) -> Done:
