@@ -74,7 +74,7 @@ class Packed:
         return self._object(value)
 
     def _object(self, value: Any) -> Any:
-        kind = type(value)
+        kind: Any = type(value)
         if not _is_record(kind) or "<locals>" in kind.__qualname__:
             raise NotStorableError
         if isinstance(value, tuple):
