@@ -24,14 +24,14 @@ dependencies:
   - pydicom>=3
   - pytorch>=2.6
   - pyyaml
-  - rich
+  - rich>=14
   - safetensors
   - scikit-image
   - scipy
   - simpleitk
   - tifffile
   - trimesh
-  - typer
+  - typer>=0.19.1
   - xraydb
   - pip
   - pip:
