@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from marpipe.operators.cpu.common import ONE, ZERO, add_resampled, in_threads, kernel, span
+from marpipe.operators.cpu.common import ONE, SLICES, ZERO, add_resampled, copy_pair, in_threads, kernel, span
 from marpipe.operators.tables import DETECTOR_BORDER, Tables
 
 LINES = 32  # neighbouring lines of voxels meet the same pixels, so they visit each view together
@@ -25,23 +25,22 @@ def _backproject(
     width, height = out.shape
     line = np.zeros(scan.shape[2], np.float32)
     corners, places = np.empty(height, np.uint32), np.empty((3, height), np.float32)
-    totals = np.empty((LINES, height), np.float32)
+    totals, pairs = np.zeros((width, height), np.float32), np.empty((2, 2 * height), np.float32)
     for left in range(0, width, LINES):
-        totals[:] = 0
-        count = min(LINES, width - left)
         for view in range(len(scan)):
             image, m = scan[view], matrices[view]
-            for index in range(count):
-                column = m[0, 0] * plane + m[0, 1] * (left + index) + m[0, 3]
-                row = m[1, 0] * plane + m[1, 1] * (left + index) + m[1, 3]
-                depth = m[2, 0] * plane + m[2, 1] * (left + index) + m[2, 3]
+            for x in range(left, min(left + LINES, width)):
+                column = m[0, 0] * plane + m[0, 1] * x + m[0, 3]
+                row = m[1, 0] * plane + m[1, 1] * x + m[1, 3]
+                depth = m[2, 0] * plane + m[2, 1] * x + m[2, 3]
                 if upright:
-                    _add_upright(totals[index], image, column, row, depth, m[1, 2], weighted, line)
+                    _add_upright(totals[x], image, column, row, depth, m[1, 2], weighted, line)
                 else:
-                    _add_leaning(totals[index], image, (column, row, depth), m, weighted, corners, places)
-        for z in range(height):
-            for index in range(count):
-                out[left + index, z] += totals[index, z]
+                    _add_leaning(totals[x], image, (column, row, depth), m, weighted, corners, places, pairs)
+    for low in range(0, height, SLICES):
+        for x in range(width):
+            for z in range(low, min(low + SLICES, height)):
+                out[x, z] += totals[x, z]
 
 
 @kernel
@@ -84,8 +83,9 @@ def _add_leaning(
     weighted: bool,
     corners: np.ndarray,
     places: np.ndarray,
+    pairs: np.ndarray,
 ) -> None:
-    """Where each voxel lands is found first, in a loop free of lookups, which the compiler vectorises."""
+    """The lookups have a loop of their own, so that the compiler vectorises those before and after it."""
     columns, rows = image.shape
     column, row, depth = np.float32(start[0]), np.float32(start[1]), np.float32(start[2])
     column_rise, row_rise, depth_rise, border = m[0, 2], m[1, 2], m[2, 2], np.float32(DETECTOR_BORDER)
@@ -96,9 +96,11 @@ def _add_leaning(
         v = min(max((row + height * row_rise) * scale + border, ZERO), np.float32(rows - 2))
         corners[z] = np.int32(u) * np.int32(rows) + np.int32(v)
         places[0, z], places[1, z], places[2, z] = u - np.floor(u), v - np.floor(v), scale * scale if weighted else ONE
-    pixels, up, across = image.ravel(), np.uint64(1), np.uint64(rows)
+    pixels, lefts, rights = image.ravel(), pairs[0], pairs[1]
     for z in range(len(total)):
-        at = np.uint64(corners[z])
-        left = pixels[at] + places[1, z] * (pixels[at + up] - pixels[at])
-        right = pixels[at + across] + places[1, z] * (pixels[at + across + up] - pixels[at + across])
+        copy_pair(pixels, corners[z], lefts, z)
+        copy_pair(pixels, np.uint64(corners[z]) + np.uint64(rows), rights, z)
+    for z in range(len(total)):
+        left = lefts[2 * z] + places[1, z] * (lefts[2 * z + 1] - lefts[2 * z])
+        right = rights[2 * z] + places[1, z] * (rights[2 * z + 1] - rights[2 * z])
         total[z] += (left + places[0, z] * (right - left)) * places[2, z]

@@ -15,6 +15,7 @@ from marpipe.core.progress import track
 kernel: Any = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "arcp", "nsz"})
 
 ZERO, ONE = cast(float, np.float32(0)), cast(float, np.float32(1))  # plain literals would promote to float64
+SLICES = 8  # read or written together in turning a volume, each as one long run
 QUIET_SECONDS = 2  # before a progress bar appears
 
 
@@ -50,3 +51,10 @@ def add_resampled(total: np.ndarray, line: np.ndarray, start: float, step: float
         fraction = np.float32(np.int64(np.uint32(position))) * np.float32(2.0**-32)
         total[index] += line[below] + fraction * (line[below + np.uint64(1)] - line[below])
         position += stride
+
+
+@kernel
+def copy_pair(values: np.ndarray, at: int, pairs: np.ndarray, index: int) -> None:
+    """Copy values[at : at + 2] to a numbered pair. Written so, it compiles to one load and one store."""
+    first, second = values[np.uint64(at)], values[np.uint64(at) + np.uint64(1)]
+    pairs[np.uint64(2 * index)], pairs[np.uint64(2 * index) + np.uint64(1)] = first, second

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from marpipe.operators.cpu.common import ZERO, add_resampled, in_threads, kernel, span
+from marpipe.operators.cpu.common import SLICES, ZERO, add_resampled, in_threads, kernel, span
 from marpipe.operators.cpu.rays import heading, length_mm, taps, trace_rays
 from marpipe.operators.tables import VOLUME_BORDER, Tables
 
@@ -46,9 +46,9 @@ def add_adjoint(values: torch.Tensor, tables: Tables, out: torch.Tensor) -> None
 @kernel
 def _pack(plane: np.ndarray, hu: bool, packed: np.ndarray) -> None:
     width, height = plane.shape
-    for left in range(0, width, 16):  # a cache line of the source at a time
-        for z in range(height):
-            for x in range(left, min(left + 16, width)):
+    for low in range(0, height, SLICES):
+        for x in range(width):
+            for z in range(low, min(low + SLICES, height)):
                 value = plane[x, z]
                 packed[x + VOLUME_BORDER, z + VOLUME_BORDER] = max(value + np.float32(1000), ZERO) if hu else value
 

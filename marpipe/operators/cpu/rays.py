@@ -1,16 +1,16 @@
 """The CPU kernel that walks rays of any pose through a volume, gathering from it or spreading into it.
 
 A ray steps from plane to plane along the axis that it follows most closely. Within a plane, `side` and `level` are
-its positions along the other two. A tile of rays walks together: their weights come from vector instructions, and
+its positions along the other two. A bundle of rays walks together: their weights come from vector instructions, and
 their voxels from the cache.
 """
 
 import numpy as np
 
-from marpipe.operators.cpu.common import ONE, ZERO, kernel, span
+from marpipe.operators.cpu.common import ONE, ZERO, copy_pair, kernel, span
 from marpipe.operators.tables import VOLUME_BORDER
 
-TILE_ROWS, RAYS = 32, 256
+RAYS = 256  # consecutive ones, column after column, so that they read long runs of the last axis
 SIDE, SLOPE, LEVEL, CLIMB, STEP_MM = range(5)
 FIRST, STOP, PLANE_STRIDE, SIDE_STRIDE, LEVEL_STRIDE = range(5)
 
@@ -46,26 +46,26 @@ def trace_rays(
     voxels = volume.reshape(-1)
     paths, walks = np.zeros((5, RAYS), np.float32), np.zeros((5, RAYS), np.int32)
     corners, weights, totals = np.empty(RAYS, np.int32), np.empty((8, RAYS), np.float32), np.empty(RAYS, np.float32)
-    for left in range(0, view.shape[0], RAYS // TILE_ROWS):
-        for top in range(0, view.shape[1], TILE_ROWS):
-            first, stop = volume.size, 0
-            for i in range(RAYS):
-                column, row = left + i // TILE_ROWS, top + i % TILE_ROWS
-                walks[FIRST, i] = walks[STOP, i] = totals[i] = 0
-                if column < view.shape[0] and row < view.shape[1]:
-                    _aim(volume.shape, ray, spacing, column, row, paths[:, i], walks[:, i])
-                    totals[i] = view[column, row] * paths[STEP_MM, i] if adjoint else 0
-                if walks[FIRST, i] < walks[STOP, i]:
-                    first, stop = min(first, walks[FIRST, i]), max(stop, walks[STOP, i])
-            for plane in range(first, stop):
-                _footprints(np.int32(plane), paths, walks, steep, corners, weights)
-                if adjoint:
-                    _spread(totals, corners, walks, weights, steep, voxels)
-                else:
-                    _gather(voxels, corners, walks, weights, steep, totals)
-            for i in range(RAYS):
-                if not adjoint and walks[FIRST, i] < walks[STOP, i]:
-                    view[left + i // TILE_ROWS, top + i % TILE_ROWS] += totals[i] * paths[STEP_MM, i]
+    pairs, rows = np.empty(8 * RAYS, np.float32), view.shape[1]
+    for start in range(0, view.size, RAYS):
+        count, first, stop = min(RAYS, view.size - start), volume.size, 0
+        walks[STOP] = totals[:] = 0
+        for i in range(count):
+            column, row = divmod(start + i, rows)
+            _aim(volume.shape, ray, spacing, column, row, paths[:, i], walks[:, i])
+            totals[i] = view[column, row] * paths[STEP_MM, i] if adjoint else 0
+            if walks[FIRST, i] < walks[STOP, i]:
+                first, stop = min(first, walks[FIRST, i]), max(stop, walks[STOP, i])
+        for plane in range(first, stop):
+            _footprints(np.int32(plane), paths, walks, steep, corners, weights)
+            if adjoint:
+                _spread(totals, corners, walks, weights, steep, voxels)
+            elif steep:
+                _gather_steep(voxels, corners, walks, weights, totals)
+            else:
+                _gather(voxels, corners, walks, weights, pairs, totals)
+        for i in range(0 if adjoint else count):
+            view[divmod(start + i, rows)] += totals[i] * paths[STEP_MM, i]
 
 
 @kernel
@@ -93,7 +93,7 @@ def _aim(
 def _footprints(
     plane: int, paths: np.ndarray, walks: np.ndarray, steep: bool, corners: np.ndarray, weights: np.ndarray
 ) -> None:
-    """For each ray, the first of the 4 x 4 voxels round it (-1 outside the volume), and their weights by axis."""
+    """For each ray, the first of the 4 x 4 voxels round it (outside the volume, of empty ones), and their weights."""
     # Flat arrays put the fields at constant distances, which lets the compiler vectorise.
     path, walk, weight = paths.ravel(), walks.ravel(), weights.ravel()
     for i in range(RAYS):
@@ -107,9 +107,8 @@ def _footprints(
         corner += (np.int32(left) - 1) * walk[SIDE_STRIDE * RAYS + i] + (np.int32(below) - 1) * walk[
             LEVEL_STRIDE * RAYS + i
         ]
-        corners[i] = (
-            np.int32(corner) if (walk[FIRST * RAYS + i] <= plane) & (plane < walk[STOP * RAYS + i]) else np.int32(-1)
-        )
+        inside = (walk[FIRST * RAYS + i] <= plane) & (plane < walk[STOP * RAYS + i])
+        corners[i] = np.int32(corner) if inside else np.int32(0)
         weight[i], weight[RAYS + i], weight[2 * RAYS + i], weight[3 * RAYS + i] = taps(side - left, slope)
         weight[5 * RAYS + i], weight[6 * RAYS + i] = ONE - (level - below), level - below
     for i in range(RAYS if steep else 0):
@@ -119,24 +118,38 @@ def _footprints(
 
 @kernel
 def _gather(
-    voxels: np.ndarray, corners: np.ndarray, walks: np.ndarray, weights: np.ndarray, steep: bool, totals: np.ndarray
+    voxels: np.ndarray,
+    corners: np.ndarray,
+    walks: np.ndarray,
+    weights: np.ndarray,
+    pairs: np.ndarray,
+    totals: np.ndarray,
+) -> None:
+    """A ray's two levels are neighbours in memory. They are copied side by side, so that the sums vectorise."""
+    walk, weight = walks.ravel(), weights.ravel()
+    for i in range(RAYS):
+        at, side = np.uint64(corners[i]) + np.uint64(1), np.uint64(walk[SIDE_STRIDE * RAYS + i])
+        for tap in range(4):
+            copy_pair(voxels, at + np.uint64(tap) * side, pairs, tap * RAYS + i)
+    for i in range(RAYS):
+        across = weight[i], weight[RAYS + i], weight[2 * RAYS + i], weight[3 * RAYS + i]
+        below, above = _blend(pairs, 2 * i, 2 * RAYS, across), _blend(pairs, 2 * i + 1, 2 * RAYS, across)
+        totals[i] += below + weight[6 * RAYS + i] * (above - below)
+
+
+@kernel
+def _gather_steep(
+    voxels: np.ndarray, corners: np.ndarray, walks: np.ndarray, weights: np.ndarray, totals: np.ndarray
 ) -> None:
     walk, weight = walks.ravel(), weights.ravel()
-    below, above = voxels[1:], voxels[2:]  # where no ray is steep, levels are next to each other in memory
     for i in range(RAYS):
-        if corners[i] < 0:
-            continue
-        at, side = np.uint64(corners[i]), np.uint64(walk[SIDE_STRIDE * RAYS + i])
-        across = weight[i], weight[RAYS + i], weight[2 * RAYS + i], weight[3 * RAYS + i]
-        if steep:
-            total = ZERO
+        if corners[i]:
+            at, side, total = np.uint64(corners[i]), np.uint64(walk[SIDE_STRIDE * RAYS + i]), ZERO
+            across = weight[i], weight[RAYS + i], weight[2 * RAYS + i], weight[3 * RAYS + i]
             for level in range(4):
                 total += weight[(4 + level) * RAYS + i] * _blend(voxels, at, side, across)
                 at += np.uint64(walk[LEVEL_STRIDE * RAYS + i])
-        else:
-            total = weight[5 * RAYS + i] * _blend(below, at, side, across)
-            total += weight[6 * RAYS + i] * _blend(above, at, side, across)
-        totals[i] += total
+            totals[i] += total
 
 
 @kernel
@@ -144,7 +157,7 @@ def _spread(
     totals: np.ndarray, corners: np.ndarray, walks: np.ndarray, weights: np.ndarray, steep: bool, voxels: np.ndarray
 ) -> None:
     for i in range(RAYS):
-        if corners[i] >= 0:
+        if corners[i]:
             for level in range(4) if steep else range(1, 3):
                 at, share = corners[i] + level * walks[LEVEL_STRIDE, i], totals[i] * weights[4 + level, i]
                 for tap in range(4):
