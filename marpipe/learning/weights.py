@@ -81,7 +81,7 @@ def read_weights(model_type: type[M], path: Path) -> tuple[M, Card]:
         )
     if not card.steps:
         raise MarpipeError(f"{path} holds an untrained network. Train it with `marpipe train`.")
-    with torch.device("meta"):  # no random initialisation, so the user's random state is left alone
+    with torch.random.fork_rng(devices=[]), torch.device("cpu"):  # leaves the user's random state alone
         model = model_type(card.network)
     try:
         model.load_state_dict({name: tensor.float() for name, tensor in tensors.items()}, assign=True)
