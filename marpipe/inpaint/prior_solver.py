@@ -48,14 +48,15 @@ def fit_volume(start: Tensor, grid: Grid, rays: Rays, level: Level) -> Tensor:
     order = sorted(range(count), key=lambda index: f"{index:032b}"[::-1])  # neighbours in time lie far apart in angle
     subsets = [_Subset(rays, slice(first, None, count), grid) for first in order[: level.steps]]
     edge = level.edge * grid.spacing_mm[2] / float(rays.geometry.field_of_view_mm[1])
-    volume = ahead = start
+    diffusion = EdgeDiffusion(start, grid, edge)
+    volume, ahead = start, start.clone()
     for step, rate in enumerate(np.geomspace(*level.rates, level.steps).tolist()):
         if step % _STEPS_BETWEEN_EDGES == 0:
-            diffusion = EdgeDiffusion(volume, grid, edge)
+            diffusion.find_edges(volume)
         moved = subsets[step % count].correction(ahead).add_(ahead)
         diffusion.add_flow(ahead, moved, rate)
         momentum = min(1 - 3 / (step + _HEAD_START + 3), _MOMENTUM)
-        volume, ahead = moved, volume.lerp(moved.clamp_(min=0), 1 + momentum)
+        volume, ahead = moved, torch.lerp(volume, moved.clamp_(min=0), 1 + momentum, out=ahead)
     return volume
 
 

@@ -26,20 +26,30 @@ Weights = Annotated[PathOrText | None, IfNone(weight_file(ConditionalScore))]
 
 FEWEST_PRIOR_VIEWS = 20
 
+Flips = tuple[tuple[int, ...], ...]
+_FLIPS: Flips = (), (1, 2), (1,), (2,)
+
 # Gives the filled views, and their standard deviation where it has one.
 Fill = Callable[[Condition], tuple[Tensor, Tensor | None]]
 
 
 @stage
 def inpaint_score(
-    scan: Projections, trace: Trace, *, prior: bool = True, self_check: bool = True, weights: Weights = None
+    scan: Projections,
+    trace: Trace,
+    *,
+    prior: bool = True,
+    self_check: bool = True,
+    mirrored: bool = True,
+    weights: Weights = None,
 ) -> Projections:
-    """Fill the trace with the centre of the conditional score model's posterior, in one network call a view.
+    """Fill the trace with the centre of the conditional score model's posterior.
 
     The result's `uncertainty` is each pixel's standard deviation, unless the self-check chose a classical fill.
 
     prior: use what the other views saw, through `multiview_prior`. Fewer than 20 views are filled one by one.
     self_check: hide known pixels beside the trace, try each fill on them, use the best, and say which in `notes`.
+    mirrored: average over two mirror images of each view, or four without the prior. False makes one network call.
     weights: a file from `marpipe train`; by default the shipped one.
     """
     values, mask = known_pixels(scan, trace)
@@ -49,10 +59,11 @@ def inpaint_score(
     probes = place_probes(mask) if self_check else torch.zeros_like(mask)
     # The prior must not see the probes either, or it would be judged on pixels that it was fitted to.
     seen = project_prior(scan, mask | probes) if prior else None
-    fills = _candidates(model, with_prior=seen is not None)
+    fills = _candidates(model, with_prior=seen is not None, mirrored=mirrored)
     choice, notes = next(iter(fills)), []
     if probes.any():
-        errors = _probe_errors(fills, values, mask, probes, seen)
+        quick = _candidates(model, with_prior=seen is not None, mirrored=False)
+        errors = _probe_errors(quick, values, mask, probes, seen)
         choice = min(errors, key=errors.__getitem__)
         listed = ", ".join(f"{name} {error:.4f}" for name, error in errors.items())
         notes.append(f"The self-check chose {choice}. Mean absolute error on hidden known pixels: {listed}.")
@@ -112,21 +123,24 @@ def condition_on(values: Tensor, mask: Tensor, prior: Tensor | None) -> Conditio
     return Condition(mask, plain, prior + remainder, prior)
 
 
-def _estimate(model: ConditionalScore, condition: Condition) -> tuple[Tensor, Tensor]:
-    """The posterior's centre and standard deviation."""
+def _estimate(model: ConditionalScore, flips: Flips, condition: Condition) -> tuple[Tensor, Tensor]:
+    """The posterior's centre and standard deviation, as means over the view's mirror images."""
     filled, deviation = condition.guided.clone(), torch.zeros_like(condition.guided)
     for views in track(view_batches(condition.mask), "Filling with the score model"):
-        estimate = model.estimate(condition.select(views).channels())
-        filled[views] += estimate.correction
-        deviation[views] = model.standard_deviation(estimate)
+        channels = condition.select(views).channels()
+        for axes in flips:
+            estimate = model.estimate([channel.flip(axes) for channel in channels])
+            filled[views] += estimate.correction.flip(axes) / len(flips)
+            deviation[views] += model.standard_deviation(estimate).flip(axes) / len(flips)
     return filled, deviation * condition.mask
 
 
-def _candidates(model: ConditionalScore, *, with_prior: bool) -> dict[str, Fill]:
+def _candidates(model: ConditionalScore, *, with_prior: bool, mirrored: bool) -> dict[str, Fill]:
     """The default comes first. `inpaint_prior` is left out: every other view sees a probe, so probes flatter it."""
-    fills: dict[str, Fill] = {"the network with the prior": partial(_estimate, model)} if with_prior else {}
+    guided, alone = (partial(_estimate, model, _FLIPS[: count if mirrored else 1]) for count in (2, 4))
+    fills: dict[str, Fill] = {"the network with the prior": guided} if with_prior else {}
     return fills | {
-        "the network without the prior": lambda condition: _estimate(model, condition.without_prior()),
+        "the network without the prior": lambda condition: alone(condition.without_prior()),
         "biharmonic": lambda condition: (condition.plain, None),
         "linear": lambda condition: (linear_fill(condition.plain, condition.mask), None),
     }

@@ -128,3 +128,14 @@ def test_draws_spread_as_widely_as_the_uncertainty_says(small):
     assert np.array_equal(uncertainty > 0, inside)
     assert np.median(draws.std(axis=0)[inside] / uncertainty[inside]) == pytest.approx(1, abs=0.35)
     np.testing.assert_allclose(mp.inpaint_score_samples(*small, samples=1)[0].numpy(), draws[0], atol=1e-4)
+
+
+def test_a_mirrored_view_gets_the_mirrored_fill(small):
+    geometry = scanner(1, 32, 64)
+    values, mask = np.pad(small[0].numpy()[1:2, :32], [(0, 0), (0, 0), (0, 13)], "edge"), np.zeros((1, 32, 64), bool)
+    mask[0, 10:18, 20:30] = True
+    one, other = (
+        mp.inpaint_score(mp.Projections(v.copy(), geometry), mp.Trace(m.copy(), geometry), self_check=False).numpy()
+        for v, m in ((values, mask), (values[..., ::-1], mask[..., ::-1]))
+    )
+    np.testing.assert_allclose(one, other[..., ::-1], atol=1e-4)

@@ -108,6 +108,7 @@ def test_diffusion_removes_noise_but_keeps_a_slanted_edge_and_the_mass():
     noisy = step + 0.03 * torch.randn(step.shape, generator=torch.Generator().manual_seed(0))
     values = noisy.clone()
     diffusion = EdgeDiffusion(values, mp.Grid(values.shape, 1.0), edge=0.02)
+    diffusion.find_edges(values)
     for _ in range(15):
         diffusion.add_flow(values.clone(), values, rate=1)
     assert (values - step).abs().mean() < 0.6 * (noisy - step).abs().mean()
