@@ -1,11 +1,12 @@
 """The corrections that docs/own-scan.md reports.
 
 Usage: python benchmarks/own_scan.py cylinder|carm|volume DATA OUT
-DATA holds scans/cylinder, geometry/kct_carm.matrices and ct/train. OUT gets the files and the reports.
+DATA holds scans/cylinder, geometry/kct_carm.matrices and ct/. OUT gets the files and the reports.
 """
 
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,14 @@ from scipy import ndimage
 import marpipe as mp
 
 CYLINDER = "views: 120\nsource_to_isocenter_mm: 308.7\nsource_to_detector_mm: 457.7\npixel_mm: 0.3703\n"
+TEST_KNEES = "knee_sts028", "knee_sts047"
+CT_CASES = [  # the metal, the kernel, and whether the CT is clipped to 12 bits
+    ("titanium", "hann", False),
+    ("titanium", "ram-lak", False),
+    ("steel", "hann", False),
+    ("steel", "ram-lak", False),
+    ("mixed", "shepp-logan", True),
+]
 
 
 def rmse(volume, twin, metal):
@@ -71,18 +80,27 @@ def carm(data, out):
 
 
 def volume(data, out):
-    distances = {"source_to_isocenter_mm": 622, "source_to_detector_mm": 1164}
-    geometry = mp.Geometry.circular(views=480, rows=26, columns=128, pixel_mm=2.32, **distances)
-    knee = mp.load_knee(ct=data / "ct/train/knee_sts010.nii.gz", spacing_mm=1)
-    for seed, material, kernel in ((2, "steel", "hann"), (1, "titanium", "hann"), (2, "steel", "ram-lak")):
-        implants = mp.place_implants(knee, seed=seed, material=material, within_mm=20)
+    """A 16 mm slab of each test knee, scanned on the paper's C-arm with one view a degree."""
+    geometry = mp.read_geometry("paper-dense").window(range(109, 147), range(256))
+    errors = []
+    for seed, (name, (material, kernel, clipped)) in enumerate(product(TEST_KNEES, CT_CASES), start=200):
+        knee = mp.load_knee(ct=data / f"ct/test/{name}.nii.gz", spacing_mm=1)
+        implants = mp.place_implants(knee, seed=seed, material=material, within_mm=15)
         simulated = mp.simulate_scan(knee, implants, geometry)
-        settings = {"shape": (20, 126, 126), "spacing_mm": 1.25, "filter": kernel}
+        settings = {"shape": (16, 158, 158), "spacing_mm": 1, "filter": kernel}
         ct, twin = (mp.fdk(scan, **settings) for scan in (simulated.scan, simulated.twin))
-        steps = mp.volume_correction_steps(ct)
-        before, after = (rmse(hu, twin, mp.implant_mask(implants, twin)) for hu in (ct, steps.volume))
-        print(f"{material:10}{kernel:10}{before:6.1f} to {after:6.1f} HU ({after / before:.2f})", flush=True)
-        mp.write_correction_report(steps, None, out / f"{material}-{kernel}.report.html", overwrite=True)
+        ct = ct.with_hu(ct.hu.clamp(-1024, 3071)) if clipped else ct
+        steps, metal = mp.volume_correction_steps(ct), mp.implant_mask(implants, twin)
+        errors.append([rmse(hu, twin, metal) for hu in (ct, steps.volume)])
+        kept = (steps.volume.hu == ct.hu)[metal.hu > 0.5].float().mean()
+        case, (before, after) = f"{name} {material} {kernel}{' clipped' * clipped}", errors[-1]
+        print(
+            f"{case:45}{before:4.0f} to {after:3.0f} HU ({after / before:.2f}); {kept:.0%} of the metal kept",
+            flush=True,
+        )
+        mp.write_correction_report(steps, None, out / f"{seed}.report.html", overwrite=True)
+    before, after = np.transpose(errors)
+    print(f"Mean: {before.mean():.0f} to {after.mean():.0f} HU; mean ratio {np.mean(after / before):.2f}")
 
 
 if __name__ == "__main__":

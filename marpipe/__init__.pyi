@@ -39,12 +39,15 @@ from .evaluate.setting import describe_setting as describe_setting
 from .inpaint.biharmonic import inpaint_biharmonic as inpaint_biharmonic
 from .inpaint.frequency_split import blend_frequencies as blend_frequencies
 from .inpaint.halo import remove_halo as remove_halo
+from .inpaint.hidden_lines import recover_lines as recover_lines
 from .inpaint.linear import inpaint_linear as inpaint_linear
 from .inpaint.mpn import inpaint_mpn as inpaint_mpn
 from .inpaint.nmar import inpaint_nmar as inpaint_nmar
 from .inpaint.prior import inpaint_prior as inpaint_prior
 from .inpaint.prior import multiview_prior as multiview_prior
 from .inpaint.restore import restore_metal as restore_metal
+from .inpaint.saturation import complete_metal as complete_metal
+from .inpaint.saturation import model_metal as model_metal
 from .inpaint.score import inpaint_score as inpaint_score
 from .inpaint.score import inpaint_score_samples as inpaint_score_samples
 from .inpaint.score_pc import inpaint_score_pc as inpaint_score_pc

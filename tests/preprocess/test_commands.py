@@ -84,22 +84,6 @@ def test_a_ct_without_metal_comes_back_unchanged(command):
     assert np.array_equal(mp.read_volume("same.nii").numpy(), ct.numpy())
 
 
-def test_a_cts_streaks_are_lowered_and_its_metal_is_kept(scanner, exact_scan):
-    geometry = scanner(views=90, rows=12)
-    clean = exact_scan(geometry)
-    metal = exact_scan(geometry, [((x, 5, 0), (4, 4, 1e5), 0.4) for x in (-20, 0)]).values
-    hardened = clean.with_values(clean.values + metal - 0.06 * metal**2)
-    ct, twin = (mp.fdk(scan, shape=(3, 56, 56), spacing_mm=2) for scan in (hardened, clean))
-    corrected = mp.correct_volume(ct).numpy()
-    _, y, x = np.meshgrid(*ct.grid.axes_mm(), indexing="ij")
-    tissue = (twin.numpy() > -500) & (np.minimum(np.hypot(x, y - 5), np.hypot(x + 20, y - 5)) > 7)
-    ratio = np.linalg.norm((corrected - twin.numpy())[tissue]) / np.linalg.norm((ct.hu - twin.hu)[tissue])
-    assert corrected.max() == ct.numpy().max()
-    assert ratio < 0.85
-    if ratio > 0.5:
-        pytest.xfail(f"the target is half the error, but {ratio:.2f} of it is left")
-
-
 def test_calibrate_writes_a_geometry_that_fits(command, save, scanner, exact_scan):
     true = scanner(detector_offset_mm=(0, 10))
     save(mp.Projections(exact_scan(true).values, scanner()))

@@ -1,0 +1,78 @@
+"""The whole chain for a CT."""
+
+import torch
+from pydantic import PositiveFloat
+
+from marpipe.core.data import AIR_HU, WATER_PER_MM, Projections, Trace, Volume
+from marpipe.core.device import compute_device
+from marpipe.core.grid import Grid
+from marpipe.core.stage import stage
+from marpipe.correct import Correction
+from marpipe.segment.morphology import dilate
+from marpipe.virtual_scan.hardening import hardening_streaks
+from marpipe.virtual_scan.metal import SMALLEST_PART_MM3, bright_parts, solid_metal
+from marpipe.virtual_scan.moire import moire
+from marpipe.virtual_scan.scanner import VirtualScanner
+from marpipe.virtual_scan.streaks import without_streaks
+
+METAL_HU = 2500.0
+CONTEXT_SLICES = 3  # each side of the metal
+GRAZING_VOXELS = 0.3  # a ray that crosses less is outside the trace
+FLOOR_HU = -1024.0  # of most scanners' scales
+DEEP_STREAK_HU = -500.0  # may have taken tissue down to the floor
+HIGHEST_AIR_HU = -400.0
+
+
+@stage
+def correct_volume(ct: Volume, *, metal_hu: PositiveFloat = METAL_HU) -> Volume:
+    """Reduce the metal artifacts in a reconstructed CT. One without metal comes back unchanged.
+
+    The slices round the metal are projected, and a curve of beam hardening is fitted to their streaks. What the curve
+    leaves is filled in the trace, the more boldly the stronger the streaks were. Both are reconstructed and
+    subtracted, as is the metal's moiré, so the CT is never resampled. Where the scan exists, `correct` does better.
+
+    metal_hu: what is brighter is metal. Cortical bone reaches about 2000 HU, and many CTs are clipped at 3071.
+    """
+    return volume_correction_steps(ct, metal_hu=metal_hu).volume
+
+
+@stage
+def volume_correction_steps(ct: Volume, *, metal_hu: PositiveFloat = METAL_HU) -> Correction:
+    """`correct_volume` with each step, as from `correction_steps`. `trace` and `filled` are the virtual scan's.
+
+    metal_hu: as in `correct_volume`.
+    """
+    whole = ct.hu.detach().to(compute_device(ct.hu))
+    warnings = _doubts_on_the_scale(whole)
+    if not (bright := bright_parts(whole, ct.grid, metal_hu)).any():
+        geometry = VirtualScanner(Grid((1, 1, 1), 1)).geometry
+        nothing = Projections(torch.zeros(geometry.shape), geometry)
+        note = f"Nothing is brighter than {metal_hu:g} HU over {SMALLEST_PART_MM3:g} mm³, so the CT is unchanged."
+        return Correction(Trace(nothing.values, geometry), nothing, ct, ct, ct, (note, *warnings))
+
+    slices = dilate(bright.flatten(1).any(dim=1), CONTEXT_SLICES, axes=(0,))
+    hu, hidden = whole[slices], dilate(bright[slices], 1, axes=(0, 1, 2))
+    scanner = VirtualScanner(Grid(hu.shape, ct.spacing_mm))
+    trace = scanner.project(hidden * (1000 / WATER_PER_MM)) > GRAZING_VOXELS * min(ct.spacing_mm[1:])
+    clipped = (hu == AIR_HU) | (hu == FLOOR_HU)  # or padding
+    streaks = hardening_streaks(hu, hidden, clipped, scanner)
+    unknown = hidden | clipped & (streaks < DEEP_STREAK_HU)
+    air = clipped & ~unknown
+    tissue = without_streaks(torch.where(air, hu, hu - streaks), streaks, unknown, air, trace, scanner)
+    tissue -= moire(tissue, streaks, (tissue > HIGHEST_AIR_HU) & ~unknown).masked_fill_(air, 0)
+
+    without_metal = whole.index_put((slices,), tissue)
+    restored = torch.where(solid_metal(whole, bright, ct.grid), whole, without_metal)
+    filled = Projections(scanner.project(tissue - AIR_HU), scanner.geometry)
+    note = f"Metal is what is over {metal_hu:g} HU. The {len(hu)} slices round it were scanned virtually."
+    volumes = ct, ct.with_hu(without_metal), ct.with_hu(restored)
+    return Correction(Trace(trace, scanner.geometry), filled, *volumes, (note, *warnings))
+
+
+def _doubts_on_the_scale(hu: torch.Tensor) -> list[str]:
+    if (lowest := float(hu.min())) < HIGHEST_AIR_HU:
+        return []
+    return [
+        f"Warning: The CT's lowest value is {lowest:.4g}, so it shows no air (-1000 HU). Unless it is cropped to the "
+        "inside of the body, its values are not Hounsfield units: rescale it, and correct it again."
+    ]

@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+
+import marpipe as mp
+
+IN_LINE_WITH_BONE, BESIDE_BONE = [(-20, 5), (0, 5)], [(-20, -12), (12, -12)]  # two pins' x and y in mm
+
+
+@pytest.fixture(scope="module")
+def pinned(scanner, exact_scan):
+    """A limb with two pins, and the error that a volume has in the tissue against its twin without them."""
+
+    def scanned(pins, views, **settings):
+        geometry = scanner(views=views, rows=12)
+        clean = exact_scan(geometry)
+        metal = exact_scan(geometry, [((*pin, 0), (4, 4, 1e5), 0.4) for pin in pins]).values
+        hardened = clean.with_values(clean.values + metal - 0.06 * metal**2)
+        ct, twin = (mp.fdk(scan, shape=(3, 56, 56), spacing_mm=2, **settings) for scan in (hardened, clean))
+        _, y, x = np.meshgrid(*ct.grid.axes_mm(), indexing="ij")
+        tissue = (twin.numpy() > -500) & (np.min([np.hypot(x - pin[0], y - pin[1]) for pin in pins], axis=0) > 7)
+        return ct, lambda volume: np.linalg.norm((volume.hu - twin.hu)[tissue])
+
+    return scanned
+
+
+@pytest.mark.parametrize(("pins", "views", "kernel"), [(IN_LINE_WITH_BONE, 90, "ram-lak"), (BESIDE_BONE, 180, "hann")])
+def test_a_cts_streaks_are_halved_and_its_metal_is_kept(pinned, pins, views, kernel):
+    ct, error = pinned(pins, views, filter=kernel)
+    corrected = mp.correct_volume(ct)
+    assert error(corrected) < 0.5 * error(ct)
+    metal = ct.hu > 0.6 * ct.hu.max()
+    assert (corrected.hu == ct.hu)[metal].all()
+
+
+def test_a_ct_clipped_to_twelve_bits_is_corrected_and_keeps_its_padding(pinned):
+    ct, error = pinned(BESIDE_BONE, 180, filter="hann")
+    hu = ct.hu.clamp(-1024, 3071)
+    hu[:, :4, :4] = -1000
+    corrected = mp.correct_volume(ct.with_hu(hu))
+    assert error(corrected) < 0.7 * error(ct.with_hu(hu))
+    assert (corrected.hu[:, :4, :4] == -1000).all()
+
+
+def test_metal_without_streaks_costs_no_bone_and_leaves_far_slices_alone():
+    hu = np.full((16, 48, 48), -990.0)
+    hu[:, 4:44, 4:44], hu[:, 10:38, 28:31] = 40, 1400
+    hu[1:3, 22:25, 21:24] = 9000
+    corrected = mp.correct_volume(mp.Volume(hu, 1)).numpy()
+    assert np.abs(corrected - hu)[:, 10:38, 28:31].max() < 30
+    assert np.array_equal(corrected[6:], hu[6:])
+
+
+def test_values_that_show_no_air_get_a_warning():
+    stored = np.full((4, 9, 9), 24.0)
+    assert "not Hounsfield units" in mp.volume_correction_steps(mp.Volume(stored, 1)).notes[-1]
