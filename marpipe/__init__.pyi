@@ -52,8 +52,7 @@ from .inpaint.score import inpaint_score as inpaint_score
 from .inpaint.score import inpaint_score_samples as inpaint_score_samples
 from .inpaint.score_pc import inpaint_score_pc as inpaint_score_pc
 from .io.geometries import read_geometry as read_geometry
-from .io.geometries import thin_geometry as thin_geometry
-from .io.geometries import write_geometry as write_geometry
+from .io.geometry_writer import write_geometry as write_geometry
 from .io.meshes import Mesh as Mesh
 from .io.meshes import read_mesh as read_mesh
 from .io.projections import read_projections as read_projections
@@ -91,6 +90,7 @@ from .preprocess.geometry_summary import describe_geometry as describe_geometry
 from .preprocess.geometry_summary import draw_geometry as draw_geometry
 from .preprocess.load import load_scan as load_scan
 from .preprocess.load import make_scan as make_scan
+from .preprocess.thinning import thin_geometry as thin_geometry
 from .segment.learned import segment_learned as segment_learned
 from .segment.threshold import segment_threshold as segment_threshold
 from .segment.threshold import widen_trace as widen_trace

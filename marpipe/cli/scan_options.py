@@ -11,7 +11,7 @@ import typer
 
 import marpipe
 from marpipe.cli.options import shipped
-from marpipe.core.errors import MarpipeError
+from marpipe.core.errors import MarpipeError, naming
 
 if TYPE_CHECKING:
     from marpipe.core.data import Projections
@@ -51,6 +51,9 @@ class ScanOptions:
     raw_type: Annotated[str | None, text("TYPE", "Their type: uint16, float32, '>u2' for big-endian.")] = None
     raw_header_bytes: Annotated[int, text("N", "What to skip at the start of each.")] = 0
 
+    def inputs(self, path: Path | None) -> list[Path | str | None]:
+        return [path, self.geometry, self.flat, self.dark]
+
     def load(self, path: Path) -> "Projections":
         """The scan, after saying what was assumed in reading it."""
         from marpipe.core.progress import announce
@@ -73,15 +76,14 @@ class ScanOptions:
             geometry = marpipe.read_geometry(
                 self.geometry, images, pixel_mm=numbers(self.pixel_mm, "--pixel-mm", (1, 2))
             )
-        try:
-            if geometry:
+        if geometry:
+            with naming(self.geometry or path):
                 Orbit(geometry.sources)  # refuses what FDK would, before the views are read
-        except MarpipeError as error:
-            raise MarpipeError(f"{self.geometry or path}: {error}") from None
         names = "values", "air", "bin_pixels", "crop_pixels", "every_view", "water_per_mm"
         scan = marpipe.make_scan(images, geometry, **{name: getattr(self, name) for name in names})
         for note in scan.notes:
-            announce(note)
+            if not note.startswith("Warning"):  # which the commands repeat at their end
+                announce(note)
         return scan
 
 

@@ -8,8 +8,8 @@ import typer
 import marpipe
 from marpipe.cli.options import Device, Overwrite
 from marpipe.cli.scan_options import GEOMETRY_HELP, PixelMm, ScanOptions, numbers, text, with_scan_options
+from marpipe.cli.scan_outputs import require_outputs
 from marpipe.core.errors import MarpipeError
-from marpipe.core.files import require_writable, user_path
 
 _SCAN = typer.Argument(help="A folder of images, a pattern in quotes, or one file of all views.", show_default=False)
 Out = Annotated[Path, text("VOLUME", "A .nii, .nii.gz, .nrrd, .mha or .tif file, or a folder for DICOM.")]
@@ -34,15 +34,13 @@ def reconstruct(
     overwrite: Overwrite = False,
 ) -> None:
     """Reconstruct a scan by FDK, with no correction."""
-    from marpipe.io.volumes import require_volume_path
-
-    require_volume_path(user_path(out), overwrite=overwrite)
+    require_outputs(options.inputs(scan), out, overwrite=overwrite)
     grid = _grid(shape, spacing_mm)
     with marpipe.use_device(device):
         measured = marpipe.check_geometry(options.load(scan), fix=calibrate)
         volume = marpipe.fdk(measured, filter=filter, **grid)
     marpipe.write_volume(volume, out, unit=unit, overwrite=overwrite)
-    typer.echo(f"Wrote {out}: {volume.grid}")
+    _finish(f"{out}: {volume.grid}", measured.notes)
 
 
 @with_scan_options
@@ -64,21 +62,18 @@ def correct(
     overwrite: Overwrite = False,
 ) -> None:
     """Remove the metal artifacts from a scan, or from a reconstructed CT."""
+    from marpipe.io.projections import SCAN_SUFFIXES
+
     report = report or out.absolute().with_name(Path(out.absolute().name.removesuffix(".gz")).stem + ".report.html")
-    _require_outputs(out, report, save_projections, overwrite)
+    others = (report, (".html",)), (save_projections, SCAN_SUFFIXES)
+    require_outputs([volume, *options.inputs(scan)], out, others, overwrite=overwrite)
+    for_a_scan = scan or calibrate or shape or spacing_mm or save_projections or filter != "ram-lak"
     grid, measured = _grid(shape, spacing_mm), None
     with marpipe.use_device(device):
         if scan and not volume and metal_hu is None:
             measured = marpipe.check_geometry(options.load(scan), fix=calibrate)
             steps = marpipe.correction_steps(measured, filter=filter, **grid)
-        elif volume and (scan, options, calibrate, shape, spacing_mm, save_projections) == (
-            None,
-            ScanOptions(),
-            False,
-            None,
-            None,
-            None,
-        ):
+        elif volume and not for_a_scan and options == ScanOptions():
             threshold = {} if metal_hu is None else {"metal_hu": metal_hu}
             steps = marpipe.volume_correction_steps(marpipe.read_volume(volume), **threshold)
         else:
@@ -87,12 +82,13 @@ def correct(
                 "and --metal-hu is for a CT only."
             )
     for note in steps.notes[len(measured.notes) if measured else 0 :]:
-        typer.echo(note, err=True)
+        if not note.startswith("Warning"):
+            typer.echo(note, err=True)
     marpipe.write_volume(steps.volume, out, unit=unit, overwrite=overwrite)
     marpipe.write_correction_report(steps, measured, report, overwrite=overwrite)
     if save_projections:
         marpipe.write_projections(steps.filled, save_projections, overwrite=overwrite)
-    typer.echo(f"Wrote {', '.join(str(path) for path in (out, report, save_projections) if path)}")
+    _finish(", ".join(str(path) for path in (out, report, save_projections) if path), steps.notes)
 
 
 @with_scan_options
@@ -103,8 +99,9 @@ def calibrate(
     overwrite: Overwrite = False,
 ) -> None:
     """Estimate a scan's axis and its direction of rotation."""
-    if out:
-        require_writable(user_path(out), overwrite)
+    from marpipe.io.geometry_writer import GEOMETRY_SUFFIXES
+
+    require_outputs(options.inputs(scan), None, [(out, GEOMETRY_SUFFIXES)], overwrite=overwrite)
     fitted = marpipe.check_geometry(options.load(scan), fix=True).geometry
     _print(marpipe.describe_geometry(fitted))
     if out:
@@ -135,20 +132,12 @@ def _grid(shape: str | None, spacing_mm: str | None) -> dict[str, Any]:
     return {"shape": numbers(shape, "--shape", (3,)), "spacing_mm": numbers(spacing_mm, "--spacing-mm", (1, 3))}
 
 
-def _require_outputs(volume: Path, report: Path, projections: Path | None, overwrite: bool) -> None:
-    """Refuse before the work, so that no output is left without the others."""
-    from marpipe.io.images import require_suffix
-    from marpipe.io.projections import SCAN_SUFFIXES
-    from marpipe.io.volumes import require_volume_path
-
-    require_volume_path(user_path(volume), overwrite=overwrite)
-    require_suffix(report, (".html",))
-    require_writable(user_path(report), overwrite)
-    if projections:
-        require_suffix(projections, SCAN_SUFFIXES)
-        require_writable(user_path(projections), overwrite)
-        if projections.resolve() == volume.resolve():
-            raise MarpipeError(f"--out and --save-projections both name {volume}. Give each its own file.")
+def _finish(written: str, notes: tuple[str, ...]) -> None:
+    """Warnings come last, where progress cannot scroll them away."""
+    typer.echo(f"Wrote {written}")
+    for note in notes:
+        if note.startswith("Warning"):
+            typer.echo(note, err=True)
 
 
 def _print(lines: dict[str, str]) -> None:

@@ -1,21 +1,18 @@
-"""Scanner definitions: read from our YAML or another program's file, written, and thinned for quick runs."""
+"""Reading a scanner from our YAML or from another program's file."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
-from marpipe.core.errors import MarpipeError
-from marpipe.core.files import PathOrText, atomic_path, user_path
+from marpipe.core.errors import MarpipeError, naming
+from marpipe.core.files import user_path
 from marpipe.core.geometry import Geometry
 from marpipe.core.progress import announce
 from marpipe.core.stage import stage
 from marpipe.io.geometry_checks import require_degrees, require_plausible, upright
 from marpipe.io.geometry_formats import Poses, read_numbers, read_poses
-from marpipe.io.images import require_suffix
 from marpipe.io.limits import MAX_IMAGES
 from marpipe.io.projections import holds_projections, open_projections
 from marpipe.io.stacks.images import Images
@@ -87,61 +84,9 @@ def read_geometry(
         geometry = _from_yaml(read_yaml(path), given, images)
     else:
         geometry = _from_poses(read_poses(path), path, given, images)
-    with _naming(path):
+    with naming(path):
         require_plausible(geometry)
     return upright(geometry)
-
-
-@stage
-def write_geometry(geometry: Geometry, path: PathOrText, *, overwrite: bool = False) -> Path:
-    """Write one pose a view: as marpipe's .yaml, or as ASTRA's vectors in .txt or .npy. Returns the path.
-
-    overwrite: replace an existing file.
-    """
-    require_suffix(path := user_path(path), (".yaml", ".yml", ".txt", ".npy"))
-    vectors = (geometry if geometry.to_patient is None else geometry.transformed(geometry.to_patient)).vectors
-    legend = "source, detector centre, column step, row step; each x, y, z in mm"
-    with atomic_path(path, overwrite=overwrite) as scratch:
-        if path.suffix == ".npy":
-            np.save(scratch, vectors)
-        elif path.suffix == ".txt":
-            np.savetxt(scratch, vectors, header=f"{geometry.rows} rows, {geometry.columns} columns; {legend}")
-        else:
-            poses = "".join(f"  - {view}\n" for view in vectors.tolist())
-            scratch.write_text(f"rows: {geometry.rows}\ncolumns: {geometry.columns}\nvectors:  # {legend}\n{poses}")
-    return path
-
-
-@stage
-def thin_geometry(geometry: Geometry, *, every_view: PositiveInt = 1, bin_pixels: PositiveInt = 1) -> Geometry:
-    """The same scanner with fewer views or larger pixels.
-
-    `every_view` keeps one view in so many, from the first. `bin_pixels` joins that many pixels along each side into
-    one; those left over are dropped evenly from both edges.
-    """
-    return geometry.select(slice(None, None, every_view)).window(*binned_window(geometry, bin_pixels))
-
-
-def binned_window(geometry: Geometry, bin_pixels: int, crop_pixels: int = 0) -> tuple[range, range]:
-    """The first row and the first column of each bin, inside a border of so many pixels."""
-    if bin_pixels + 2 * crop_pixels > min(geometry.rows, geometry.columns):
-        what = f"bin_pixels ({bin_pixels})" + (f" with crop_pixels ({crop_pixels})" if crop_pixels else "")
-        raise MarpipeError(f"{what} is more than the detector of {geometry} has. Lower it.")
-    rows, columns = (
-        range(
-            crop_pixels + (count - 2 * crop_pixels) % bin_pixels // 2, count - crop_pixels - bin_pixels + 1, bin_pixels
-        )
-        for count in (geometry.rows, geometry.columns)
-    )
-    return rows, columns
-
-
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except MarpipeError as error:
-        raise MarpipeError(f"{path}: {error}") from None
 
 
 def _from_yaml(document: Document, given: dict[str, Any], images: Images | None) -> Geometry:
@@ -156,7 +101,7 @@ def _from_yaml(document: Document, given: dict[str, Any], images: Images | None)
     arguments = dict(validate(document, model))
     if isinstance(angles := arguments.get("angles_deg"), Path):
         arguments["angles_deg"] = angles = _read_angles(path.parent / user_path(angles))
-    with _naming(path):
+    with naming(path):
         if model is _Vectors:
             return Geometry.from_vectors(**arguments)
         if angles is None and arguments["views"] is None:
@@ -195,7 +140,7 @@ def _from_poses(poses: Poses, path: Path, given: dict[str, Any], images: Images 
             "under `file:` in a YAML file that has the keys rows, columns and pixel_mm."
         )
     assert rows and columns
-    with _naming(path):
+    with naming(path):
         if poses.kind == "vectors":
             return Geometry.from_vectors(poses.numbers, rows=rows, columns=columns)
         matrices = poses.numbers.reshape(-1, 3, 4)

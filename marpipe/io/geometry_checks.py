@@ -28,7 +28,7 @@ def require_plausible(geometry: Geometry) -> None:
         raise MarpipeError(f"{geometry} is over the limits of {MAX_IMAGES:,} views and {MAX_SIDE:,} pixels a side.")
     beams = geometry.centers - geometry.sources
     beam_mm = np.median(np.linalg.norm(beams, axis=1))
-    pixel_mm = np.median(np.linalg.norm(geometry.column_steps, axis=1))
+    pixel_mm = geometry.pixel_mm[1]
     radius_mm = circle.radius_mm if (circle := fit_circle(geometry.sources)) else beam_mm
     if beam_mm < 10 or (radius_mm < 2 and beam_mm > 500 * radius_mm):
         raise MarpipeError(

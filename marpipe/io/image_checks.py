@@ -1,16 +1,15 @@
-"""Checks on NIfTI, NRRD and MetaImage files, for the faults that ITK passes over in silence."""
+"""Checks on NIfTI files, on written files and on values, for the faults that ITK passes over in silence."""
 
 import gzip
 import math
 import os
-import re
 import struct
-import zlib
 from pathlib import Path
 
 import numpy as np
 
 from marpipe.core.errors import MarpipeError
+from marpipe.io.text_headers import text_header
 
 _HEADER_BYTES, _WRITTEN_HEADER_BYTES = 348, 352  # NIfTI's, and with the four bytes that say it has no extension
 _CHUNK_BYTES = 2**20
@@ -41,33 +40,15 @@ def check_nifti(path: Path) -> None:
         )
 
 
-def check_nrrd(path: Path) -> None:
-    """ITK takes all lengths for mm, and stops reading compressed data before its checksum."""
-    head = _text_header(path)
-    fields = _fields(head, ":")
-    named = re.findall(r'"(.*?)"', fields.get("space units", "") + fields.get("units", ""))
-    if units := set(named) - {"", "mm", "millimeter", "millimeters"}:
-        raise MarpipeError(f"{path} gives its lengths in '{min(units)}'. Save it with its spacing in mm.")
-    if fields.get("encoding") in ("gzip", "gz"):
-        _verify_checksum(path, fields.get("data file", fields.get("datafile", "LOCAL")), len(head))
-
-
-def check_metaimage(path: Path) -> None:
-    """ITK returns what it could decompress, even where the checksum fails."""
-    fields = _fields(head := _text_header(path), "=")
-    if fields.get("CompressedData", "").lower() == "true":
-        _verify_checksum(path, fields["ElementDataFile"], len(head))
-
-
 def holds_all(path: Path, pixel_bytes: int) -> bool:
     """Whether a file that ITK wrote into an empty folder is as long as it should be."""
     if data_files := [file for file in path.parent.iterdir() if file != path]:
-        return data_files[0].stat().st_size >= pixel_bytes and _text_header(path).endswith(b"\n")
+        return data_files[0].stat().st_size >= pixel_bytes and text_header(path).endswith(b"\n")
     if path.suffix == ".gz":
         with path.open("rb") as file:
             file.seek(-4, os.SEEK_END)  # gzip ends with the length of what it holds
             return int.from_bytes(file.read(), "little") == (_WRITTEN_HEADER_BYTES + pixel_bytes) % 2**32
-    header_bytes = _WRITTEN_HEADER_BYTES if path.suffix == ".nii" else len(_text_header(path))
+    header_bytes = _WRITTEN_HEADER_BYTES if path.suffix == ".nii" else len(text_header(path))
     return path.stat().st_size >= header_bytes + pixel_bytes
 
 
@@ -89,28 +70,3 @@ def _count_not_finite(values: np.ndarray) -> int:
 def _refuse_not_finite(count: int, path: Path) -> None:
     if count:
         raise MarpipeError(f"{path} holds {count} NaN or infinite value(s). Replace them with finite ones first.")
-
-
-def _text_header(path: Path) -> bytes:
-    """NRRD's ends with an empty line, and MetaImage's with the name of its data."""
-    last = rb"\r?\n" if path.suffix.lower() in (".nrrd", ".nhdr") else rb"\s*ElementDataFile\b.*\n?"
-    lines = []
-    with path.open("rb") as file:
-        for line in file:
-            lines.append(line)
-            if re.fullmatch(last, line):
-                break
-    return b"".join(lines)
-
-
-def _fields(header: bytes, separator: str) -> dict[str, str]:
-    lines = (line.partition(separator) for line in header.decode(errors="replace").splitlines())
-    return {name.strip(): value.strip() for name, _, value in lines}
-
-
-def _verify_checksum(path: Path, data_file: str, header_bytes: int) -> None:
-    either_wrapper = zlib.MAX_WBITS | 32
-    if data_file.upper() == "LOCAL":
-        zlib.decompress(memoryview(path.read_bytes())[header_bytes:], either_wrapper)
-    elif (path.parent / data_file).is_file():  # and not a pattern that names many
-        zlib.decompress((path.parent / data_file).read_bytes(), either_wrapper)

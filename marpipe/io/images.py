@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from marpipe.core.errors import MarpipeError
-from marpipe.io.image_checks import check_metaimage, check_nifti, check_nrrd, holds_all
+from marpipe.io.image_checks import check_nifti, holds_all
 from marpipe.io.limits import require_loadable
+from marpipe.io.text_headers import DETACHED_SUFFIXES, check_data_length, check_metaimage, check_nrrd
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
@@ -27,6 +28,10 @@ _FORMATS = {
     **dict.fromkeys((".mha", ".mhd"), ("MetaImageIO", check_metaimage)),
 }
 IMAGE_SUFFIXES = tuple(_FORMATS)
+_TYPED = (
+    " A typed header needs decimal points, numbers without units, no byte-order mark, no spaces at the ends of "
+    "lines, and a line break after the last."
+)
 
 _stderr_lock = threading.RLock()
 
@@ -51,7 +56,7 @@ def read_image(path: Path, shape: Sequence[int] | None = None) -> "sitk.Image":
     import SimpleITK as sitk
 
     require_readable(path)
-    reader, check = _format(path)
+    (reader, check), detached = _format(path), path.suffix.lower() in DETACHED_SUFFIXES
     if shape is None and (header := read_header(path)):
         shape = header.GetSize()[::-1]
     if shape is not None:
@@ -60,12 +65,15 @@ def read_image(path: Path, shape: Sequence[int] | None = None) -> "sitk.Image":
         if check:
             check(path)
         with silenced():
-            return sitk.ReadImage(path, imageIO=reader)
+            image = sitk.ReadImage(path, imageIO=reader)
     except (RuntimeError, EOFError, OSError, LookupError, ValueError, struct.error, zlib.error):
         raise MarpipeError(
             f"Cannot read {path}: it is damaged, cut short, without its data file, or not in the format that its name "
-            f"says ({', '.join(IMAGE_SUFFIXES)}, or else DICOM). Copy or export it again."
+            f"says ({', '.join(IMAGE_SUFFIXES)}, or else DICOM). Copy or export it again.{_TYPED * detached}"
         ) from None
+    if detached:
+        check_data_length(path, _pixel_bytes(image))
+    return image
 
 
 def take_pixels(image: "sitk.Image") -> np.ndarray:
@@ -83,7 +91,7 @@ def save_image(image: "sitk.Image", scratch: Path) -> None:
     try:
         with silenced():
             sitk.WriteImage(image, scratch)
-        if not holds_all(scratch, image.GetNumberOfPixels() * image.GetSizeOfPixelComponent()):
+        if not holds_all(scratch, _pixel_bytes(image)):
             raise OSError  # ITK's writers do not all notice a full disk
     except (RuntimeError, OSError):
         raise OSError("it could not be stored whole; the disk may be full") from None
@@ -116,6 +124,10 @@ def silenced() -> Iterator[None]:
         finally:
             os.dup2(saved, 2)
             os.close(saved)
+
+
+def _pixel_bytes(image: "sitk.Image") -> int:
+    return image.GetNumberOfPixels() * image.GetNumberOfComponentsPerPixel() * image.GetSizeOfPixelComponent()
 
 
 def _format(path: Path) -> tuple[str, Callable[[Path], None] | None]:

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from marpipe.core.data import Projections
+from marpipe.core.display import Listed
 from marpipe.core.errors import MarpipeError
 from marpipe.core.geometry import Geometry
 from marpipe.core.poses import Circle, fit_circle
@@ -32,8 +33,8 @@ _POOR = (
 )
 
 
-@dataclass(frozen=True)
-class Calibration:
+@dataclass(frozen=True, repr=False)
+class Calibration(Listed):
     """The geometry that fits a scan best, and how it differs from the given one."""
 
     geometry: Geometry

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from marpipe.core.errors import MarpipeError
-from marpipe.core.files import PathOrText, atomic_path, user_path
+from marpipe.core.files import PathOrText, atomic_path
 from marpipe.core.geometry import Geometry
 from marpipe.core.poses import fit_circle
 from marpipe.core.stage import stage
@@ -19,10 +19,10 @@ _MARKS = {"detector, first view": "=", "field of view": ".", "source": "o", "sou
 @stage
 def describe_geometry(geometry: Geometry) -> dict[str, str]:
     """The orbit, the arc, the detector and the field of view, in words, by heading."""
-    row_mm, column_mm = np.median(np.linalg.norm([geometry.row_steps, geometry.column_steps], axis=2), axis=1)
+    row_mm, column_mm = geometry.pixel_mm
     normals = np.cross(geometry.column_steps, geometry.row_steps)
     beam_mm = np.abs(((geometry.centers - geometry.sources) * normals).sum(axis=1)) / np.linalg.norm(normals, axis=1)
-    column, row = np.median(geometry.matrices[:, :2, 3] / geometry.matrices[:, 2:, 3], axis=0)
+    column, row = np.median(_isocenter_pixels(geometry), axis=0)
     height_mm, width_mm, _ = geometry.field_of_view_mm
     lines = {
         "Views": str(geometry.views),
@@ -61,7 +61,7 @@ def draw_geometry(geometry: Geometry, path: PathOrText, *, overwrite: bool = Fal
     """
     from matplotlib.figure import Figure
 
-    require_suffix(path := user_path(path), (".png", ".svg", ".pdf"))
+    require_suffix(path, (".png", ".svg", ".pdf"))
     figure = Figure(figsize=(12, 8), layout="constrained")
     axes = figure.subplot_mosaic([["y", "z"], ["y", "step"], ["y", "wobble"]])
     for upward, title in ((1, "From above"), (2, "From the side")):
@@ -72,13 +72,18 @@ def draw_geometry(geometry: Geometry, path: PathOrText, *, overwrite: bool = Fal
     axes["y"].legend(loc="upper right")
     axes["step"].plot(_steps_deg(geometry).round(6), ".", markersize=3)
     axes["step"].set(title="Step between views", xlabel="view", ylabel="degrees")
-    seen = geometry.matrices[:, :2, 3] / geometry.matrices[:, 2:, 3]
+    seen = _isocenter_pixels(geometry)
     axes["wobble"].plot((seen - seen.mean(axis=0)).round(6), label=["column", "row"])
     axes["wobble"].set(title="Wobble of the isocentre's image", xlabel="view", ylabel="pixels")
     axes["wobble"].legend()
     with atomic_path(path, overwrite=overwrite) as scratch:
         figure.savefig(scratch)
     return path
+
+
+def _isocenter_pixels(geometry: Geometry) -> np.ndarray:
+    """The column and row at which each view sees the isocentre."""
+    return geometry.matrices[:, :2, 3] / geometry.matrices[:, 2:, 3]
 
 
 def _steps_deg(geometry: Geometry) -> np.ndarray:

@@ -10,17 +10,20 @@ from marpipe.core.data import Projections
 from marpipe.core.errors import MarpipeError
 from marpipe.core.files import PathOrText
 from marpipe.core.geometry import Geometry
-from marpipe.core.progress import track
+from marpipe.core.progress import announce, track
 from marpipe.core.stage import stage
-from marpipe.io.geometries import Pixel, binned_window, read_geometry
+from marpipe.io.geometries import Pixel, read_geometry
 from marpipe.io.limits import sized
 from marpipe.io.stacks.images import Images, Values
 from marpipe.io.stacks.read import read_images
 from marpipe.operators.memory import HOST, free_bytes
+from marpipe.preprocess.calibration import check_geometry
 from marpipe.preprocess.contradictions import require_line_integrals, stated_values
 from marpipe.preprocess.counts import Air, Transmission
+from marpipe.preprocess.thinning import binned_window
 
 SAMPLE_VIEWS = 12
+PIXEL_TOLERANCE = 0.02
 
 
 @stage
@@ -52,7 +55,7 @@ def make_scan(
     values = stated_values(images, values)
     _require_fit(images, geometry)
     rows, columns = binned_window(geometry, bin_pixels, crop_pixels)
-    notes = list(images.notes)
+    notes = [*images.notes, *_doubts_on_the_pixel(images, geometry)]
     if (bin_pixels, crop_pixels, every_view) != (1, 0, 1):
         geometry = geometry.select(slice(None, None, every_view)).window(rows, columns)
         notes.append(f"Of {sized(images.shape)} values, cropping, binning and thinning left {sized(geometry.shape)}.")
@@ -82,15 +85,33 @@ def load_scan(
     air: Air | None = None,
     pixel_mm: Pixel | None = None,
     bin_pixels: PositiveInt = 1,
+    water_per_mm: PositiveFloat | None = None,
+    calibrate: bool = False,
 ) -> Projections:
-    """Read a scanner's images as a scan: `read_images`, `read_geometry` and `make_scan`, with their usual settings.
+    """Read a scanner's images as a scan: `read_images`, `read_geometry`, `make_scan` and `check_geometry`.
 
-    Call those stages yourself for raw files, or to put `orient_images` between them.
+    The settings are theirs. Call them yourself for raw files, or to put `orient_images` between them.
+
+    calibrate: fit the axis and the direction of rotation to the data, in place of warning that they contradict it.
     """
     images = read_images(path, flat=flat, dark=dark)
     if isinstance(geometry, str | Path):
         geometry = read_geometry(geometry, images, pixel_mm=pixel_mm)
-    return make_scan(images, geometry, values=values, air=air, bin_pixels=bin_pixels)
+    scan = make_scan(images, geometry, values=values, air=air, bin_pixels=bin_pixels, water_per_mm=water_per_mm)
+    return check_geometry(scan, fix=calibrate) if geometry or calibrate else scan
+
+
+def _doubts_on_the_pixel(images: Images, geometry: Geometry) -> list[str]:
+    """A wrong pixel size only scales the volume, so the data cannot show it."""
+    if not images.pixel_mm or np.allclose(images.pixel_mm, geometry.pixel_mm, rtol=PIXEL_TOLERANCE):
+        return []
+    said, given = ("{:.4g} x {:.4g}".format(*pair) for pair in (images.pixel_mm, geometry.pixel_mm))
+    warning = (
+        f"Warning: The images say that a pixel is {said} mm, but the geometry's {given} mm is used. If the images "
+        "are right, as after binning, every length in the volume is wrong."
+    )
+    announce(warning)
+    return [warning]
 
 
 def _require_fit(images: Images, geometry: Geometry) -> None:

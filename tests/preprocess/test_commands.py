@@ -84,6 +84,30 @@ def test_a_ct_without_metal_comes_back_unchanged(command):
     assert np.array_equal(mp.read_volume("same.nii").numpy(), ct.numpy())
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "reconstruct scan.raw --geometry paper --out scan.mhd",
+        "reconstruct scan.mhd --out scan.nhdr",
+        "correct --volume scan.mhd --out ./scan.mhd",
+        "correct scan.mhd --out a.nii --save-projections scan.mhd",
+    ],
+)
+def test_overwrite_never_replaces_an_input(command, scanner, exact_scan, tmp_path, line):
+    mp.write_projections(exact_scan(scanner(views=2)), "scan.mhd")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    status, said = command(f"{line} --overwrite")
+    assert (status, "would replace an input" in said) == (2, True)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_contradiction_is_the_last_line_and_reaches_python_too(command, save, scanner, exact_scan):
+    save(mp.Projections(exact_scan(scanner(detector_offset_mm=(0, 10))).values, scanner()))
+    assert command(f"reconstruct {SCAN} {GRID} --out a.nii")[1].splitlines()[-1].startswith("Warning: The data")
+    scan = mp.load_scan("DOE_JANE", scanner(), values="counts", flat="DOE_JANE/flat.tif")
+    assert any(note.startswith("Warning: The data contradict") for note in scan.notes)
+
+
 def test_calibrate_writes_a_geometry_that_fits(command, save, scanner, exact_scan):
     true = scanner(detector_offset_mm=(0, 10))
     save(mp.Projections(exact_scan(true).values, scanner()))
@@ -106,6 +130,8 @@ def test_geometry_prints_and_draws(command, tmp_path):
         (f"reconstruct {SCAN} --out a.jpg", "Cannot tell the format"),
         (f"reconstruct {SCAN} --shape 5,5 --out a.nii", "--shape takes 3"),
         (f"correct {SCAN} --out a.nii --save-projections orbit.txt/a.mha", "Cannot write"),
+        (f"correct {SCAN} --out a.mhd --save-projections a.nhdr", "would both write a.raw"),
+        ("correct --volume ct.nii --filter hann --out a.nii", "none of a scan's options"),
         (f"correct {SCAN} --volume ct.nii --out a.nii", "either a SCAN"),
     ],
 )

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tifffile
@@ -33,7 +35,7 @@ def test_flat_and_dark_fields_and_dead_pixels(load, truth):
     error = np.abs(scan.numpy() - truth.numpy())
     assert np.quantile(error, 0.98) < 2e-4
     assert error.max() < 0.1
-    assert [note.split(" were")[0] for note in scan.notes[1:]] == ["26 dead or stuck pixel(s)", "1 lone zero(s)"]
+    assert [note.split(" were")[0] for note in scan.notes[1:-1]] == ["26 dead or stuck pixel(s)", "1 lone zero(s)"]
 
 
 def test_a_stuck_pixel_is_found_in_noise_without_a_flat_field(load, truth):
@@ -122,3 +124,8 @@ def test_a_scan_too_large_for_memory_says_how_to_bin_it(load, truth, monkeypatch
     with pytest.raises(mp.MarpipeError, match="Bin it 3 times"):
         load(truth.numpy(), values="line-integrals")
     assert load(truth.numpy(), values="line-integrals", bin_pixels=3).shape == (16, 8, 21)
+
+
+def test_a_pixel_size_that_the_images_contradict_gets_a_warning(tmp_path, truth):
+    images = replace(mp.read_images(mp.write_projections(truth, tmp_path / "scan.npz")), pixel_mm=(8, 8))
+    assert "a pixel is 8 x 8 mm, but the geometry's 4 x 4" in mp.make_scan(images).notes[0]

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,22 +24,31 @@ _FIELD_NAME = re.compile(r"flat|dark|white|bright|(?<![a-z])(air|gain|ref|ff|df)
 _INSTANCE_NUMBER = "0020|0013"
 
 
+class _Tags(NamedTuple):
+    series: str
+    instance: str
+    number: str
+
+
 def open_series(path: Path, files: list[Path], layout: Layout, skip: Collection[Path] = ()) -> Images:
     """The one series among the files of a folder or a pattern, leaving out those in `skip`."""
     skipped = {file.resolve() for file in skip}
     files = [file for file in files if file.is_file() and file.name[0] != "." and file.resolve() not in skipped]
     series: dict[tuple[str, str], list[Path]] = defaultdict(list)
+    tags: dict[Path, _Tags] = {}
     for file in sorted(files):
         require_readable(file)
-        if kind := format_of(file) or _raw_kind(file, layout):
-            series[kind, _dicom_tag(file, SERIES) if kind == "DICOM" else _NUMBER.sub("#", _stem(file))].append(file)
+        if (kind := format_of(file) or _raw_kind(file, layout)) == "DICOM":
+            tags[file] = _dicom_tags(file)
+        if kind:
+            series[kind, tags[file].series if file in tags else _NUMBER.sub("#", _stem(file))].append(file)
     if not series:
         raise MarpipeError(
             f"{path} holds no images. Give the folder that holds the views' files themselves, as TIFF, PNG or DICOM. "
             "Raw files need --raw-shape and --raw-type."
         )
     kind, chosen = _only_series(series, path)
-    ordered, numbers = (_by_instance(chosen) if kind == "DICOM" else None) or _by_name(chosen)
+    ordered, numbers = (_by_instance(chosen, tags) if kind == "DICOM" else None) or _by_name(chosen)
     parts = [open_file(file, layout) for file in ordered]
     usual = Counter(part.shape[1:] for part in parts).most_common(1)[0][0]
     if odd := next((part for part in parts if part.shape[1:] != usual), None):
@@ -65,9 +75,10 @@ def _stem(file: Path) -> str:
     return re.sub(r"(\.nii)?\.[a-z]\w*$", "", file.name.lower())
 
 
-def _dicom_tag(file: Path, key: str) -> str:
+def _dicom_tags(file: Path) -> _Tags:
     with reading(file):
-        return tag(required_header(file), key)
+        header = required_header(file)
+        return _Tags(*(tag(header, key) for key in (SERIES, INSTANCE, _INSTANCE_NUMBER)))
 
 
 def _only_series(series: dict[tuple[str, str], list[Path]], path: Path) -> tuple[str, list[Path]]:
@@ -86,10 +97,10 @@ def _only_series(series: dict[tuple[str, str], list[Path]], path: Path) -> tuple
     return groups[0]
 
 
-def _by_instance(files: list[Path]) -> tuple[list[Path], np.ndarray] | None:
+def _by_instance(files: list[Path], tags: dict[Path, _Tags]) -> tuple[list[Path], np.ndarray] | None:
     """DICOM's own order, in which a second copy of a file counts once."""
-    files = list({_dicom_tag(file, INSTANCE) + _dicom_tag(file, _INSTANCE_NUMBER): file for file in files}.values())
-    numbered = {int(text): file for file in files if (text := _dicom_tag(file, _INSTANCE_NUMBER)).isdecimal()}
+    files = list({tags[file]: file for file in files}.values())
+    numbered = {int(text): file for file in files if (text := tags[file].number).isdecimal()}
     if len(numbered) < max(len(files), 2):
         return None
     return [numbered[number] for number in sorted(numbered)], np.array(sorted(numbered))

@@ -19,7 +19,7 @@ from marpipe.io.limits import require_within_limits, sized
 Values = Literal["counts", "line-integrals"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Images:
     """Images along view, row, column, as stored, with whatever their file says about them. Iterate to read them."""
 
@@ -38,6 +38,11 @@ class Images:
 
     def __post_init__(self) -> None:
         require_within_limits(self.shape, self.path)
+
+    def __repr__(self) -> str:
+        known = [name for name in ("flat", "dark", "geometry") if getattr(self, name)]
+        facts = [f"{len(self)} of {sized(self.shape[1:])} pixels", self.values, known and f"with {' and '.join(known)}"]
+        return f"Images({', '.join(str(fact) for fact in facts if fact)})"
 
     def __len__(self) -> int:
         return self.shape[0]
