@@ -1,29 +1,38 @@
 """The best whole chain, written once."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import torch
 
 from marpipe.core.data import Projections, Trace, Volume, require_same_geometry
 from marpipe.core.device import compute_device
+from marpipe.core.display import Listed
+from marpipe.core.errors import MarpipeError
 from marpipe.core.stage import stage
 from marpipe.core.transfer import move
 from marpipe.inpaint.halo import remove_halo
+from marpipe.inpaint.hidden_lines import recover_lines
 from marpipe.inpaint.restore import restore_metal
+from marpipe.inpaint.saturation import complete_metal, model_metal
 from marpipe.inpaint.score import inpaint_score
 from marpipe.operators.backprojection import Shape, Spacing
 from marpipe.operators.fdk import fdk
+from marpipe.operators.memory import require_host_memory
 from marpipe.operators.ramp import Filter
-from marpipe.segment.learned import segment_learned
-from marpipe.segment.survey import binned, binned_mask, unbinned
+from marpipe.preprocess.contradictions import LARGEST_INTEGRAL
+from marpipe.segment.learned import segment_learned, too_coarse
+from marpipe.segment.survey import bin_size, binned, binned_mask, unbinned
 from marpipe.segment.threshold import widen_trace
 
-MOST_FILLED_PIXELS = 640  # along a side of the detector
+# Along a side of the detector: the most that are filled, and the most where they are finer than the segmenter's.
+MOST_FILLED_PIXELS, MOST_FINE_PIXELS = 640, 400
 
 
-@dataclass(frozen=True)
-class Correction:
+@dataclass(frozen=True, repr=False)
+class Correction(Listed):
     """Each step of a correction.
 
     `filled` differs from the scan only inside `trace`, `without_metal` is its reconstruction, and `volume` is that
@@ -33,6 +42,16 @@ class Correction:
     trace: Trace
     filled: Projections
     uncorrected: Volume
+    without_metal: Volume
+    volume: Volume
+    notes: tuple[str, ...]
+
+
+class _Steps(NamedTuple):
+    """What `correct` needs of a `Correction`."""
+
+    trace: Trace
+    filled: Projections
     without_metal: Volume
     volume: Volume
     notes: tuple[str, ...]
@@ -55,7 +74,8 @@ def correct(
     shape, spacing_mm: the volume's voxels (z, y, x). They default to the field of view.
     filter: of FDK; it trades sharpness for noise, from `ram-lak` to `hann`.
     """
-    return correction_steps(scan, trace, shape=shape, spacing_mm=spacing_mm, filter=filter).volume
+    reconstruct = partial(fdk, shape=shape, spacing_mm=spacing_mm, filter=filter)
+    return _corrected(_checked(scan, shape, spacing_mm), trace, reconstruct).volume
 
 
 @stage
@@ -71,36 +91,58 @@ def correction_steps(
 
     shape, spacing_mm, filter: as in `correct`.
     """
-    scan = scan.with_values(move(scan.values.detach(), compute_device(scan.values)))
+    scan = _checked(scan, shape, spacing_mm)
     reconstruct = partial(fdk, shape=shape, spacing_mm=spacing_mm, filter=filter)
-    uncorrected = reconstruct(scan)  # first, so that a grid or an orbit that FDK refuses is refused at once
-    trace = trace or segment_learned(scan, margin_pixels=0)
-    filled = fill_metal(scan, trace)
-    if not (pixels := int(trace.mask.count_nonzero())):
-        notes = (*scan.notes, "No metal was found, so this is plain FDK.")
-        return Correction(trace, scan, uncorrected, uncorrected, uncorrected, notes)
-    notes = (*filled.notes, f"The metal's trace covers {100 * pixels / trace.mask.numel():.3g}% of the detector.")
-    trace = widen_trace(trace, margin_pixels=2 * _bin_size(scan) - 1)  # to the far side of the halo's bins
-    without_metal = reconstruct(filled)
-    restored = restore_metal(without_metal, uncorrected, trace)
-    return Correction(trace, filled, uncorrected, without_metal, restored, notes)
+    steps = _corrected(scan, trace, reconstruct)
+    return Correction(uncorrected=reconstruct(scan) if steps.trace.mask.any() else steps.volume, **steps._asdict())
 
 
 @stage
 def fill_metal(scan: Projections, trace: Trace) -> Projections:
-    """The projections without their metal, as in `correct`: `remove_halo`, then `inpaint_score`.
+    """The projections without their metal, as in `correct`: `remove_halo`, `inpaint_score` and `recover_lines`.
 
-    The trace needs no margin. A fill holds no detail as fine as the pixels of a detector with more than 640 along a
-    side, so those are binned for it. Pixels away from the trace come back bit for bit.
+    The trace needs no margin. A fill holds no detail as fine as the pixels of a large detector, so those are binned
+    for it. Pixels away from the trace come back bit for bit.
     """
     require_same_geometry(scan, trace)
-    if not trace.mask.any():
-        return scan
+    return recover_lines(scan, _inpainted(scan, trace), trace) if trace.mask.any() else scan
+
+
+def _checked(scan: Projections, shape: Shape | None, spacing_mm: Spacing | None) -> Projections:
+    """The scan on the device that computes. What FDK would refuse at the end is refused at once."""
+    require_host_memory(scan.geometry.grid(shape, spacing_mm).shape, 0)
+    scan = scan.with_values(move(scan.values.detach(), compute_device(scan.values)))
+    if (highest := float(scan.values.max())) > LARGEST_INTEGRAL:
+        raise MarpipeError(
+            f"The scan holds values up to {highest:.6g}, which are counts: line integrals stay below about 15. "
+            "Read it with load_scan, which turns counts into line integrals."
+        )
+    fdk(scan, shape=(1, 1, 1), spacing_mm=scan.geometry.pixel_at_isocenter_mm)  # checks the orbit
+    return scan
+
+
+def _corrected(scan: Projections, trace: Trace | None, reconstruct: Callable[[Projections], Volume]) -> _Steps:
+    if trace is None:
+        trace, scan = segment_learned(scan, margin_pixels=0), scan.with_values(scan.values, *too_coarse(scan))
+    require_same_geometry(scan, trace)
+    if not (pixels := int(trace.mask.count_nonzero())):
+        plain = reconstruct(scan)
+        return _Steps(trace, scan, plain, plain, (*scan.notes, "No metal was found, so this is plain FDK."))
+    filled = _inpainted(scan, trace)
+    model = model_metal(scan, filled, trace)
+    filled = recover_lines(scan, filled, trace, model)
+    without_metal, with_metal = reconstruct(filled), reconstruct(complete_metal(scan, filled, trace, model))
+    notes = (*filled.notes, f"The metal's trace covers {100 * pixels / trace.mask.numel():.3g}% of the detector.")
+    trace = widen_trace(trace, margin_pixels=2 * _bin_size(scan) - 1)  # to the far side of the halo's bins
+    return _Steps(trace, filled, without_metal, restore_metal(without_metal, with_metal, trace), notes)
+
+
+def _inpainted(scan: Projections, trace: Trace) -> Projections:
     values = move(scan.values.detach(), compute_device(scan.values, trace.mask))
     size, mask = _bin_size(scan), trace.mask.to(values.device)
     coarse = binned(scan.with_values(values), size)
     coarse_trace = Trace(binned_mask(mask, size), coarse.geometry)
-    filled = inpaint_score(remove_halo(coarse, coarse_trace), coarse_trace)
+    filled = inpaint_score(remove_halo(coarse, coarse_trace), coarse_trace, mirrored=False)
 
     def full_size(images: torch.Tensor, mode: str = "bilinear") -> torch.Tensor:
         return unbinned(images, size, scan.geometry.rows, scan.geometry.columns, mode)
@@ -108,10 +150,10 @@ def fill_metal(scan: Projections, trace: Trace) -> Projections:
     mask = mask | (full_size(coarse_trace.mask.float(), "nearest") > 0)
     values = torch.where(mask, full_size(filled.values), values + full_size(filled.values - coarse.values, "nearest"))
     uncertainty = None if filled.uncertainty is None else full_size(filled.uncertainty) * mask
-    notes = scan.notes + filled.notes
-    return Projections(values, scan.geometry, water_per_mm=scan.water_per_mm, notes=notes, uncertainty=uncertainty)
+    return scan.with_values(values, *filled.notes, uncertainty=uncertainty)
 
 
 def _bin_size(scan: Projections) -> int:
     sides = scan.shape[1:]
-    return min(-(-max(sides) // MOST_FILLED_PIXELS), *sides)
+    needed, wanted = (-(-max(sides) // most) for most in (MOST_FILLED_PIXELS, MOST_FINE_PIXELS))
+    return min(max(needed, min(wanted, bin_size(scan))), *sides)

@@ -1,12 +1,13 @@
 """Frequency-split blending (Meyer et al. 2012)."""
 
+from functools import partial
+
 from pydantic import PositiveFloat
-from torch import Tensor
 
 from marpipe.core.data import AIR_HU, Trace, Volume
 from marpipe.core.stage import stage
 from marpipe.inpaint.restore import locate_metal
-from marpipe.segment.morphology import dilate, smoothed
+from marpipe.segment.morphology import dilate, dilate_mm, smoothed_mm
 
 BLOOM_VOXELS = 2
 
@@ -31,18 +32,11 @@ def blend_frequencies(
     metal = locate_metal(volume, uncorrected, trace)
     if not metal.any():
         return volume
-    hu, spacings_mm = volume.hu.to(metal.device), volume.spacing_mm
-
-    def blurred(values: Tensor, sigma_mm: float) -> Tensor:
-        for axis, spacing_mm in enumerate(spacings_mm):
-            values = smoothed(values, sigma_mm / spacing_mm, axes=(axis,))
-        return values
-
+    hu = volume.hu.to(metal.device)
+    blurred = partial(smoothed_mm, spacing_mm=volume.spacing_mm)
     # The metal's own edge is left out of the split, or it would ring.
     tissue = (~dilate(metal, BLOOM_VOXELS, axes=(0, 1, 2)) & (hu != AIR_HU)).float()
     lost = (uncorrected.hu.to(hu.device) - hu) * tissue
     detail = (lost - blurred(lost, split_mm) / blurred(tissue, split_mm).clamp_(min=1e-6)) * tissue
-    near = metal
-    for axis, spacing_mm in enumerate(spacings_mm):
-        near = dilate(near, round(reach_mm / spacing_mm), axes=(axis,))
+    near = dilate_mm(metal, reach_mm, volume.spacing_mm)
     return volume.with_hu(hu + blurred(near.float(), reach_mm / 4) * detail)

@@ -1,7 +1,5 @@
 """Putting the metal back into a corrected volume."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -9,7 +7,7 @@ from marpipe.core.data import Trace, Volume
 from marpipe.core.device import compute_device
 from marpipe.core.grid import require_same_grid
 from marpipe.core.stage import stage
-from marpipe.segment.morphology import bounding_box, dilate
+from marpipe.segment.morphology import bounding_box, dilate_mm
 from marpipe.segment.votes import Poll, voting_views
 
 FAINTEST_HU = 1500.0  # over the tissue; a 1 mm titanium wire under coarse pixels
@@ -23,8 +21,9 @@ STREAK_SHARE, STREAK_REACH_MM = 0.2, 6.0
 def restore_metal(volume: Volume, uncorrected: Volume, trace: Trace) -> Volume:
     """Put the metal back, at its true size, into a volume that was reconstructed from filled projections.
 
-    `uncorrected` is the same reconstruction of the scan itself, and gives the metal its values. A blurred edge lies
-    where it has half its height, so only voxels above half of the brightest nearby go back: the metal has no bloom.
+    `uncorrected` is the same reconstruction with the metal, and gives it its values: of the scan itself, or better of
+    `complete_metal`. A blurred edge lies where it has half its height, so only voxels above half of the brightest
+    nearby go back: the metal has no bloom.
     """
     metal = locate_metal(volume, uncorrected, trace)
     return volume.with_hu(torch.where(metal, uncorrected.hu.to(metal.device), volume.hu.to(metal.device)))
@@ -40,10 +39,7 @@ def locate_metal(volume: Volume, uncorrected: Volume, trace: Trace) -> Tensor:
         return metal
     box = bounding_box(metal)
     for share, reach_mm in (BLOOM_SHARE, BLOOM_REACH_MM), (STREAK_SHARE, STREAK_REACH_MM):
-        peak = taken[box]
-        for axis, spacing_mm in enumerate(volume.spacing_mm):
-            peak = dilate(peak, math.ceil(reach_mm / spacing_mm), axes=(axis,))
-        metal[box] &= taken[box] > share * peak
+        metal[box] &= taken[box] > share * dilate_mm(taken[box], reach_mm, volume.spacing_mm)
     views, voxels = voting_views(trace.geometry), metal.nonzero()
     misses = Poll((~trace.mask[views]).to(device).float(), trace.geometry.select(views), volume.grid)
     metal[voxels.unbind(1)] = misses.mean(voxels) < MISSED_SHARE

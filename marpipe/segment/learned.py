@@ -9,7 +9,7 @@ from torch import Tensor
 
 from marpipe.core.data import Projections, Trace
 from marpipe.core.device import compute_device
-from marpipe.core.files import IfNone
+from marpipe.core.files import IfNone, PathOrText
 from marpipe.core.progress import track
 from marpipe.core.stage import stage
 from marpipe.core.transfer import move
@@ -30,7 +30,7 @@ def segment_learned(
     *,
     margin_pixels: NonNegativeInt = MARGIN_PIXELS,
     threshold_hu: PositiveFloat = THRESHOLD_HU,
-    weights: Annotated[Path | None, IfNone(weight_file(MetalSegmenter))] = None,
+    weights: Annotated[PathOrText | None, IfNone(weight_file(MetalSegmenter))] = None,
 ) -> Trace:
     """The trace to fill, from a network that looks at each view. It finds metal outside the field of view too.
 
@@ -45,13 +45,19 @@ def segment_learned(
     scan = scan.with_values(move(scan.values.detach(), compute_device(scan.values)))
     size = bin_size(scan)
     coarse = binned(scan, size)
-    familiar = coarse.geometry.pixel_at_isocenter_mm <= COARSEST_PIXEL_MM
-    log_odds = _log_odds(coarse.values, weights) if familiar else torch.zeros_like(coarse.values)
+    log_odds = torch.zeros_like(coarse.values) if too_coarse(scan) else _log_odds(coarse.values, weights)
     guess = consistent_trace(coarse, log_odds > 0, threshold_hu)
     if not guess.any():
         return Trace(guess.new_zeros(scan.shape), scan.geometry)
     trace = Trace(trimmed(scan.values, coarse.values, guess, log_odds, size), scan.geometry)
     return widen_trace(trace, margin_pixels=margin_pixels)
+
+
+def too_coarse(scan: Projections) -> tuple[str, ...]:
+    """A note that the network is left out, if it is."""
+    if (pixel_mm := scan.geometry.pixel_at_isocenter_mm) <= COARSEST_PIXEL_MM:
+        return ()
+    return (f"Pixels of {pixel_mm:.3g} mm are too coarse for the network, so only a threshold looked for metal.",)
 
 
 def _log_odds(values: Tensor, weights: Path | None) -> Tensor:

@@ -8,7 +8,7 @@ from marpipe.core.data import Projections, Volume
 from marpipe.core.geometry import Geometry
 from marpipe.core.grid import Grid
 from marpipe.operators.backprojection import backproject_values
-from marpipe.segment.morphology import dilate
+from marpipe.segment.morphology import dilate, erode
 from marpipe.segment.survey import binned, first_reconstruction, unbinned
 from marpipe.segment.threshold import bright_trace
 from marpipe.segment.votes import QUORUM, Poll, shadow, voting_views
@@ -43,7 +43,7 @@ def consistent_trace(scan: Projections, marks: Tensor, threshold_hu: float) -> T
 
 def _agreed_and_bright(marks: Tensor, geometry: Geometry, first: Volume, threshold_hu: float) -> Tensor:
     """Only thin metal is fainter than the threshold, so only thin marks speak for a voxel that merely stands out."""
-    wide = dilate(~dilate(~marks, THIN_PIXELS, axes=(1, 2)), THIN_PIXELS, axes=(1, 2))
+    wide = dilate(erode(marks, THIN_PIXELS, axes=(1, 2)), THIN_PIXELS, axes=(1, 2))
     agreed = []
     for bright, votes in (first.hu > threshold_hu, marks), (stands_out(first.hu, first.spacing_mm[0]), marks & ~wide):
         voxels = bright.nonzero()

@@ -4,14 +4,13 @@ from torch import Tensor
 
 from marpipe.operators.biharmonic.fill import biharmonic_fill
 from marpipe.segment.morphology import dilate, smoothed
-from marpipe.segment.survey import unbinned
+from marpipe.segment.survey import noise_in_air, unbinned
 from marpipe.simulate.scan import TRACE_THRESHOLD
 
 REACHES_PIXELS = (2, 1)  # how far the edge may move outwards in each pass
 FILL_ERROR = 0.005  # of the smooth fill, a pixel or two from known ones
 NETWORK_WEIGHT, NETWORK_LIMIT = 0.5, 2.0  # the limit lets plain metal outvote a network that is sure and wrong
 RIDGE_GAIN = 3.0
-_NOISE_VIEWS = 8
 
 
 def trimmed(values: Tensor, coarse: Tensor, guess: Tensor, log_odds: Tensor, size: int) -> Tensor:
@@ -21,12 +20,12 @@ def trimmed(values: Tensor, coarse: Tensor, guess: Tensor, log_odds: Tensor, siz
     a sharp bone, the network's `log_odds` count for more. They, `coarse` and `guess` are binned by `size`.
     """
     belief = (NETWORK_WEIGHT * log_odds).clamp_(-NETWORK_LIMIT, NETWORK_LIMIT)
-    noise_in_air = _noise_in_air(values)
+    noise = noise_in_air(values, order=1)
     for reach in REACHES_PIXELS:
         region = dilate(guess, reach, axes=(1, 2))
         covered = region.all(dim=(1, 2), keepdim=True)
         tissue = biharmonic_fill(coarse, region & ~covered)
-        doubt = FILL_ERROR + noise_in_air * (tissue / 2).exp() + RIDGE_GAIN * _ridges(tissue)
+        doubt = FILL_ERROR + noise * (tissue / 2).exp() + RIDGE_GAIN * _ridges(tissue)
         limit = tissue + TRACE_THRESHOLD - belief * doubt
         limit.masked_fill_(covered, -1)  # such a view has nothing to fill from, so all of it stays
         guess = region & (coarse > limit)
@@ -38,10 +37,3 @@ def _ridges(tissue: Tensor) -> Tensor:
     """How far the neighbourhood is from smooth, leaving out most of its noise."""
     soft = smoothed(tissue, 0.8, axes=(1, 2))
     return dilate((soft - smoothed(soft, 1.1, axes=(1, 2))).abs_(), 2, axes=(1, 2))
-
-
-def _noise_in_air(values: Tensor) -> Tensor:
-    """The standard deviation of an unattenuated pixel, from the median step between neighbours."""
-    some = values[:: -(-len(values) // _NOISE_VIEWS)]
-    steps = some.diff(dim=2, append=some[..., -1:]).abs_().mul_((some / -2).exp_())
-    return steps.median() / (0.6745 * 2**0.5)

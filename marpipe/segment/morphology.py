@@ -1,21 +1,44 @@
 """Growing and cropping masks, on any device."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
 
+from marpipe.core.grid import Triple
+
 
 def dilate(values: torch.Tensor, reach: int, *, axes: Iterable[int]) -> torch.Tensor:
     """The maximum over a box that reaches that many elements each way along the axes. A mask grows by `reach`."""
-    for axis in axes:
-        length, grown = values.shape[axis], values.clone()
-        for shift in range(1, min(reach, length - 1) + 1):
-            for source, target in ((0, shift), (shift, 0)):
-                part = grown.narrow(axis, target, length - shift)
-                torch.maximum(part, values.narrow(axis, source, length - shift), out=part)
-        values = grown
+    return _extreme(torch.maximum, values, reach, axes)
+
+
+def erode(values: torch.Tensor, reach: int, *, axes: Iterable[int]) -> torch.Tensor:
+    """The minimum over the same box. A mask shrinks by `reach`, but not from the array's border."""
+    return _extreme(torch.minimum, values, reach, axes)
+
+
+def dilate_mm(values: torch.Tensor, reach_mm: float, spacing_mm: Triple) -> torch.Tensor:
+    """`dilate` for a volume, by at least that distance along each axis."""
+    for axis, step_mm in enumerate(spacing_mm):
+        values = dilate(values, math.ceil(reach_mm / step_mm), axes=(axis,))
     return values
+
+
+def _extreme(pick: Callable[..., torch.Tensor], values: torch.Tensor, reach: int, axes: Iterable[int]) -> torch.Tensor:
+    given = values
+    for axis in axes:
+        length, reached = values.shape[axis], 0
+        while reached < min(reach, length - 1):
+            shift = min(reached + 1, reach - reached, length - 1)  # each pass doubles the box
+            inner, grown = length - shift, torch.empty_like(values)
+            ahead, behind = values.narrow(axis, shift, inner), values.narrow(axis, 0, inner)
+            pick(behind, ahead, out=grown.narrow(axis, 0, inner))
+            grown.narrow(axis, inner, shift).copy_(values.narrow(axis, inner, shift))
+            pick(grown.narrow(axis, shift, inner), behind, out=grown.narrow(axis, shift, inner))
+            values, reached = grown, reached + shift
+    return values.clone() if values is given else values
 
 
 def bounding_box(mask: torch.Tensor, padding: int = 0) -> tuple[slice, ...]:
@@ -54,4 +77,11 @@ def smoothed(values: torch.Tensor, sigma: float, *, axes: Iterable[int]) -> torc
         values = torch.zeros_like(values)
         for shift, weight in enumerate(weights / weights.sum()):
             values.add_(padded.narrow(axis, shift, length), alpha=weight)
+    return values
+
+
+def smoothed_mm(values: torch.Tensor, sigma_mm: float, spacing_mm: Triple) -> torch.Tensor:
+    """`smoothed` for a volume, by the same distance along each axis."""
+    for axis, step_mm in enumerate(spacing_mm):
+        values = smoothed(values, sigma_mm / step_mm, axes=(axis,))
     return values

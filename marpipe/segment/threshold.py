@@ -11,7 +11,7 @@ from marpipe.core.device import compute_device
 from marpipe.core.geometry import Geometry
 from marpipe.core.grid import Grid
 from marpipe.core.stage import stage
-from marpipe.segment.morphology import dilate, large_parts
+from marpipe.segment.morphology import dilate, erode, large_parts
 from marpipe.segment.survey import bin_size, binned, first_reconstruction
 from marpipe.segment.votes import shadow, voting_views
 from marpipe.segment.wires import LineVote, faint_in_air, follow_wires, stands_out
@@ -66,7 +66,7 @@ def bright_trace(
     peak = dilate(peak, round(STREAK_REACH_MM / voxel_mm), axes=(1, 2))  # streaks run within the slices
     above = solid & (hu > STREAK_SHARE * peak) & (hu > threshold_hu)
     # A streak that lifts a cortex over the threshold is neither thick nor very bright.
-    core = above & (~dilate(~above, 1, axes=(0, 1, 2)) | (hu > CORE_SHARE * threshold_hu))
+    core = above & (erode(above, 1, axes=(0, 1, 2)) | (hu > CORE_SHARE * threshold_hu))
     thick = above & dilate(large_parts(core, SMALLEST_PART_MM3 / voxel_mm**3), 1, axes=(0, 1, 2))
 
     # Wires are followed on a grid twice as wide as the field of view.

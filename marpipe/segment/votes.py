@@ -47,6 +47,5 @@ def shadow(metal: Tensor, grid: Grid, geometry: Geometry) -> Tensor:
     if not metal.any():
         return torch.zeros(geometry.shape, dtype=torch.bool, device=metal.device)
     box = bounding_box(metal)
-    center_mm = [axis[span].mean() for axis, span in zip(grid.axes_mm(), box, strict=True)]
-    path_mm = line_integrals(metal[box].float(), Grid(metal[box].shape, grid.spacing_mm, center_mm), geometry)
+    path_mm = line_integrals(metal[box].float(), grid.cropped(box), geometry)
     return path_mm > GRAZE_VOXELS * grid.spacing_mm[0]

@@ -24,7 +24,13 @@ def stands_out(hu: torch.Tensor, voxel_mm: float) -> torch.Tensor:
     """
     reach = round(CONTRAST_REACH_MM / voxel_mm)
     limit = 2 * (hu - CONTRAST_HU)
-    along_z, along_y, along_x = (hu.roll(reach, axis).add_(hu.roll(-reach, axis)) < limit for axis in range(3))
+    padded = F.pad(hu[None], (reach,) * 6, "replicate")[0]
+    middle = [slice(reach, reach + length) for length in hu.shape]
+
+    def beside(axis: int, shift: int) -> torch.Tensor:
+        return padded[(*middle[:axis], slice(reach + shift, reach + shift + hu.shape[axis]), *middle[axis + 1 :])]
+
+    along_z, along_y, along_x = (beside(axis, -reach) + beside(axis, reach) < limit for axis in range(3))
     return along_z & (along_y | along_x)
 
 

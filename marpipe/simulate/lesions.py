@@ -12,7 +12,7 @@ from marpipe.core.data import Volume
 from marpipe.core.device import compute_device
 from marpipe.core.errors import MarpipeError
 from marpipe.core.stage import stage
-from marpipe.simulate.implants import Implant, Implants, crop, move, voxel_centers
+from marpipe.simulate.implants import Implant, Implants, move, voxel_centers
 from marpipe.simulate.shapes import Screw
 
 LESION_HU = 30.0  # blood or fibrous tissue
@@ -84,8 +84,8 @@ def _cut(
     ends_mm = move(implant.shape.bounds_mm * [0, 0, 1], implant.pose)[:, ::-1] - grid.first_voxel_mm
     low = np.floor((ends_mm.min(0) - reach_mm) / grid.spacing_mm).clip(1, grid.shape) - 1
     high = (np.ceil((ends_mm.max(0) + reach_mm) / grid.spacing_mm) + 2).clip(low + 1, grid.shape)
-    box, part = crop(grid, low.astype(int), high.astype(int))
-    depth = depth_mm(*voxel_centers(part, implant.to_own_frame, hu.device).unbind(-1))
+    box = tuple(map(slice, low.astype(int), high.astype(int)))
+    depth = depth_mm(*voxel_centers(grid.cropped(box), implant.to_own_frame, hu.device).unbind(-1))
     fraction = (depth / min(grid.spacing_mm) + 0.5).clamp_(0, 1)
     hu[box] = torch.lerp(hu[box], hu[box].clamp(max=LESION_HU), fraction)
     return volume.with_hu(hu)

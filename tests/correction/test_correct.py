@@ -31,7 +31,9 @@ def test_the_steps_fit_together(screwed, steps):
     assert torch.equal(steps.without_metal.hu, mp.fdk(steps.filled).hu)
     assert torch.equal(steps.uncorrected.hu, mp.fdk(screwed.scan).hu)
     assert steps.without_metal.hu.max() < 3000 < 10000 < steps.volume.hu.max()
+    assert "self-check" in steps.notes[0]
     assert "% of the detector" in steps.notes[-1]
+    assert steps.filled.uncertainty[screwed.trace.mask].median() > 0
 
 
 @pytest.mark.parametrize(("kv", "photons"), [(110, 1e5), (80, 5e3)])
@@ -46,10 +48,20 @@ def test_a_trace_of_another_scan_is_refused(screwed, scanner):
         mp.correct(screwed.scan, mp.Trace(np.zeros((3, 48, 96), bool), scanner(3)))
 
 
+def test_counts_are_refused(screwed):
+    with pytest.raises(mp.MarpipeError, match=r"counts.*load_scan"):
+        mp.correct(screwed.scan.with_values(1e4 * (-screwed.scan.values).exp()))
+
+
+def test_pixels_too_coarse_for_the_network_are_noted(limb, scanner):
+    notes = mp.correction_steps(mp.project(limb.with_hu(limb.hu.clamp(max=0)), scanner(30, 8, 24, 4))).notes
+    assert "only a threshold" in notes[0]
+
+
 def test_a_fracture_beside_the_screw_survives(limb, screwed, steps):
     hurt = mp.simulate_scan(mp.cut_fracture(limb, screwed.implants), screwed.implants, screwed.scan.geometry)
     true = mp.fdk(hurt.clean).hu - mp.fdk(screwed.clean).hu
-    kept = mp.correction_steps(hurt.scan).without_metal.hu - steps.without_metal.hu
+    kept = mp.fdk(mp.fill_metal(hurt.scan, mp.segment_learned(hurt.scan, margin_pixels=0))).hu - steps.without_metal.hu
     assert kept[true < -500].sum() / true[true < -500].sum() == pytest.approx(1, abs=0.2)
 
 

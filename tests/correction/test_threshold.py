@@ -4,7 +4,7 @@ import torch
 from scipy import ndimage
 
 import marpipe as mp
-from marpipe.segment.morphology import bounding_box, dilate, large_parts, smoothed
+from marpipe.segment.morphology import bounding_box, dilate, erode, large_parts, smoothed
 from marpipe.simulate.shapes import Bead, Screw, Wire
 
 
@@ -50,6 +50,7 @@ def test_a_metal_free_scan_has_no_trace(simulate, photons):
 def test_morphology_matches_scipy():
     values = np.random.default_rng(0).normal(size=(2, 9, 11))
     assert np.array_equal(dilate(torch.tensor(values), 3, axes=(0, 2)), ndimage.maximum_filter(values, (7, 1, 7)))
+    assert np.array_equal(erode(torch.tensor(values), 6, axes=(1,)), ndimage.minimum_filter(values, (1, 13, 1)))
     blurred = ndimage.gaussian_filter(values, (0, 1.4, 1.4), mode="nearest", truncate=3)
     assert np.allclose(smoothed(torch.tensor(values), 1.4, axes=(1, 2)), blurred)
     mask = torch.zeros(5, 9, 11, dtype=torch.bool)
@@ -58,3 +59,8 @@ def test_morphology_matches_scipy():
     mask[1, 8, 8] = True
     assert [bounding_box(mask)] == ndimage.find_objects(mask.numpy().astype(int))
     assert torch.equal(large_parts(mask, 2), pair)
+
+
+def test_a_detector_on_its_side_finds_metal_at_the_end_of_the_cone(simulate, implant, scanner, overlap):
+    measured = simulate([implant(Bead(3), "steel", at_mm=(-15, 0, 15))], scanner(60, 96, 48).rolled(90))
+    assert overlap(mp.segment_threshold(measured.scan), measured)["recall"] > 99
