@@ -104,18 +104,24 @@ def _oblique(density: torch.Tensor, linear: np.ndarray, offset: np.ndarray, shap
             density = _cubic(density, axis, -2, step, count)
             index[axis] = (index[axis] + (0, 0, 0, 2)) / step
     density = F.pad(density, (1, 1, 1, 1))  # so that the border which continues is air at the sides
-    index[:, 3] += (0.5, 1.5, 1.5)
-    index = index * 2 / np.array(density.shape)[:, None] - (0, 0, 0, 1)
-    per_z, per_y, per_x, start = density.new_tensor(index[::-1].T.copy())
-    z, y, x = (torch.arange(count, device=density.device)[:, None] for count in shape)
+    index[1:, 3] += 1
+    if density.is_cuda:
+        return _sample_affine(density, index, shape)
+    from marpipe.simulate.trilinear_cpu import sample_affine
+
+    return sample_affine(density, index, shape)
+
+
+def _sample_affine(values: torch.Tensor, index: np.ndarray, shape: tuple[int, ...]) -> torch.Tensor:
+    """`trilinear_cpu.sample_affine`, on any device."""
+    index = np.add(index, (0, 0, 0, 0.5)) * 2 / np.array(values.shape)[:, None] - (0, 0, 0, 1)
+    per_z, per_y, per_x, start = values.new_tensor(index[::-1].T.copy())
+    z, y, x = (torch.arange(count, device=values.device)[:, None] for count in shape)
     plane = (y * per_y + start)[:, None] + x * per_x
-    sampled = density.new_empty(shape)
-    # A CPU wants slabs that fit its cache, and shares its threads among the batch, so there each slice is an entry.
-    slices = max(1, 2**26 // plane[..., 0].numel()) if density.is_cuda else 2 * torch.get_num_threads()
+    sampled, slices = values.new_empty(shape), max(1, 2**26 // plane[..., 0].numel())
     for heights, slab in zip((z * per_z).split(slices), sampled.split(slices), strict=True):
-        points = (heights[:, None, None] + plane).unsqueeze(0 if density.is_cuda else 1)
-        batch = density.expand(len(points), 1, -1, -1, -1)
-        slab.copy_(F.grid_sample(batch, points, padding_mode="border", align_corners=False).view_as(slab))
+        points = (heights[:, None, None] + plane)[None]
+        slab.copy_(F.grid_sample(values[None, None], points, padding_mode="border", align_corners=False)[0, 0])
     return sampled
 
 

@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 import torch
+from scipy.ndimage import affine_transform
 
 import marpipe as mp
-from marpipe.simulate.pose import resample
+from marpipe.simulate.pose import _sample_affine, resample
+from marpipe.simulate.trilinear_cpu import sample_affine
 
 SPOT_MM = np.array([9.0, -5.0, 4.0])  # x, y, z
 
@@ -70,3 +72,12 @@ def test_coarser_voxels_do_not_alias(turn_deg):
 def test_the_same_grid_gives_the_same_values():
     volume = spot()
     assert torch.allclose(resample(volume, volume.grid, np.eye(4)).hu.cpu(), volume.hu, atol=1e-3)
+
+
+@pytest.mark.parametrize("sample", [sample_affine, _sample_affine], ids=["cpu", "any device"])
+def test_trilinear_samples_match_scipy_inside_and_past_the_border(sample):
+    random = np.random.default_rng(0)
+    values = random.random((7, 9, 11), np.float32)
+    index = np.column_stack([np.eye(3) + random.uniform(-0.3, 0.3, (3, 3)), (-2, -1, -3)])
+    expected = affine_transform(values, index, output_shape=(12, 13, 17), order=1, mode="nearest")
+    np.testing.assert_allclose(sample(torch.from_numpy(values), index, expected.shape), expected, atol=1e-5)
