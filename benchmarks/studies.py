@@ -35,6 +35,7 @@ summary:
   metrics: {stage: write_metrics, scores: $scores, run: $run}
   report:  {stage: write_report, run: $run, figures: $view}
 """
+STUDY_OF_SCORES = "{extends: study.yaml, steps: {view: null}, summary: {report: null}}"
 EMPTY_STUDY = """
 parameters: {seed: 1}
 steps: {geometry: {stage: circular_geometry, views: $seed, rows: 2, columns: 2, pixel_mm: 1}}
@@ -52,10 +53,14 @@ def first_run_overhead() -> None:
     """All that a first run spends outside its stages, which the same calls from Python would not."""
     mp.check("compare")
     variants = ["uncorrected", "linear", "biharmonic"]
-    for pipeline, options in [("demo", {"variants": variants}), ("study.yaml", {"cases": {"seed": range(20)}})]:
+    seeds = {"cases": {"seed": range(20)}}
+    for pipeline, options in [("demo", {"variants": variants}), ("study.yaml", seeds), ("scores.yaml", seeds)]:
         clear_cache()
-        total, inside = _split_time(lambda: mp.run(pipeline, **options))  # noqa: B023
-        print(f"{pipeline}: {inside:.2f} s in stages, {total - inside:.3f} s ({total / inside - 1:.1%}) outside")
+        total, inside, steps = _split_time(lambda: mp.run(pipeline, **options))  # noqa: B023
+        print(
+            f"{pipeline}: {steps} steps of {1000 * inside / steps:.0f} ms, and {1000 * (total - inside) / steps:.1f}"
+            f" ms a step ({total / inside - 1:.1%}) outside them"
+        )
 
 
 def overhead_a_case() -> None:
@@ -77,8 +82,8 @@ def overhead_a_case() -> None:
     print(f"starting and stopping --workers 2: {seconds(2, workers=2):.1f} s")
 
 
-def _split_time(run: Callable[[], object]) -> tuple[float, float]:
-    """The processor time of a run, and the part of it inside the stages that the runner calls."""
+def _split_time(run: Callable[[], object]) -> tuple[float, float, int]:
+    """The processor time of a run, the part of it inside the stages that the runner calls, and their count."""
     spent, originals = [], dict(STAGES)
 
     def timed(function: Callable) -> Callable:
@@ -96,7 +101,7 @@ def _split_time(run: Callable[[], object]) -> tuple[float, float]:
     run()
     total = process_time() - started
     STAGES.update(originals)
-    return total, sum(spent)
+    return total, sum(spent), len(spent)
 
 
 if __name__ == "__main__":
@@ -107,6 +112,7 @@ if __name__ == "__main__":
         geometry = mp.read_geometry("paper").select(slice(20))
         mp.write_projections(mp.Projections(torch.rand(geometry.shape), geometry), "scan.npz")
         Path("study.yaml").write_text(STUDY)
+        Path("scores.yaml").write_text(STUDY_OF_SCORES)
         Path("empty.yaml").write_text(EMPTY_STUDY)
         for measure in (peak_memory, first_run_overhead, overhead_a_case):
             if measure.__name__ in sys.argv[1:] or not sys.argv[1:]:

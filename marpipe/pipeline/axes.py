@@ -60,9 +60,12 @@ def sweep_choices(source: Source) -> list[tuple[Choice, ...]]:
 
 
 def _named(table: Definitions) -> list[Choice]:
+    folders: dict[str, str] = {}
     for name, entry in table.items():
         if _UNSAFE_IN_A_FOLDER_NAME.search(name):
-            entry.report(f"'{name}' also names a folder, so it cannot hold any of / \\ : * ? \" < > |. Rename it.")
+            entry.report(f'{name!r} also names a folder, so it cannot hold any of / \\ : * ? " < > |. Rename it.')
+        elif (other := folders.setdefault(name.casefold(), name)) != name:
+            entry.report(f"'{name}' and '{other}' would share a folder on macOS and Windows. Rename one.")
     return [Choice(name, entry.mapping("parameter: value")) for name, entry in table.items()]
 
 
@@ -73,7 +76,7 @@ def _values(name: str, entry: Entry, parameters: Collection[str]) -> list[Choice
     choices = [Choice(f"{name}={_label(value)}", {name: value}) for value in entry.listed()]
     if not choices:
         entry.report(f"The list for '{name}' is empty. Give at least one value.")
-    if len({choice.name for choice in choices}) < len(choices):
+    if len({choice.name.casefold() for choice in choices}) < len(choices):
         entry.report(f"Two values of '{name}' would get the same name. Drop one, or write them as named cases.")
     return choices
 

@@ -138,3 +138,11 @@ def test_memory_stays_flat_as_cases_grow(study, write, monkeypatch):
         tracemalloc.stop()
     assert peaks[1] - peaks[0] < 2e6
     assert np.array_equal(result.summary["all"][-1].value, 2 * np.random.default_rng(49).random(100000))
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"), [("left,1\nLeft,2", "would share a folder"), ('"le\tft",1', r"'le\\tft' also names a folder")]
+)
+def test_names_that_cannot_each_have_a_folder_are_refused(study, write, rows, message):
+    with pytest.raises(mp.MarpipeError, match=message):
+        study.run(cases=write(f"case,seed\n{rows}\n", "cases.csv"))

@@ -67,12 +67,9 @@ class Results:
             return
         if not self.store.affords(0, self.seconds[key]):
             values = {reference: value for reference, value in values.items() if reference in final}
-        entries = self._packed(key, values)
-        optional_bytes = sum(packed.nbytes for reference, packed in entries.items() if reference not in final)
-        store_all = optional_bytes and self.store.affords(optional_bytes, self.seconds[key])
-        for reference, packed in entries.items():
-            if store_all or reference in final:
-                self.store.write(self._key(reference), packed)
+        if values:
+            with self.store.spending():
+                self._write_what_pays(key, self._packed(key, values), final)
 
     def save_receipt(self, key: str, files: list[Path]) -> None:
         """Note that the step ran. Copies of its files, where they are worth it, spare a run into another folder."""
@@ -82,8 +79,16 @@ class Results:
         entries: dict[Reference, Any] = {}
         if files and self.store.affords(sum(stamp.size for stamp in stamps.values()), self.seconds[key]):
             entries[Reference(key, _CONTENTS)] = {file: np.fromfile(file, np.uint8) for file in files}
-        for reference, packed in self._packed(key, entries | {Reference(key, _RECEIPT): stamps}).items():
-            self.store.write(self._key(reference), packed)
+        with self.store.spending():
+            for reference, packed in self._packed(key, entries | {Reference(key, _RECEIPT): stamps}).items():
+                self.store.write(self._key(reference), packed)
+
+    def _write_what_pays(self, key: str, entries: dict[Reference, Packed], final: Collection[Reference]) -> None:
+        optional_bytes = sum(packed.nbytes for reference, packed in entries.items() if reference not in final)
+        store_all = optional_bytes and self.store.affords(optional_bytes, self.seconds[key])
+        for reference, packed in entries.items():
+            if store_all or reference in final:
+                self.store.write(self._key(reference), packed)
 
     def _packed(self, key: str, values: dict[Reference, Any]) -> dict[Reference, Packed]:
         seconds = {self.keys[before]: self.seconds[before] for before in self._lineage(key) if before in self.seconds}

@@ -3,7 +3,8 @@
 import os
 import shutil
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -49,6 +50,13 @@ class Store:
         """Count time spent computing, a share of which may be spent on writing."""
         self.spare_seconds += WRITING_SHARE * seconds
 
+    @contextmanager
+    def spending(self) -> Iterator[None]:
+        """Count the block's time as spent on writing."""
+        started = perf_counter()
+        yield
+        self.spare_seconds -= perf_counter() - started
+
     def affords(self, nbytes: int, seconds: float) -> bool:
         """Whether a result that took so long is worth the time and the room to store it."""
         cost = SECONDS_PER_FILE + nbytes / BYTES_PER_SECOND
@@ -61,7 +69,6 @@ class Store:
     def write(self, key: str, packed: Packed) -> None:
         if not self.usable or packed.nbytes > self.limit_bytes:
             return
-        started = perf_counter()
         try:
             self._write(self._path(key), packed)
         except OSError as error:
@@ -69,7 +76,6 @@ class Store:
         self.untrimmed_bytes += packed.nbytes
         if self.untrimmed_bytes > self.limit_bytes / _TRIMS_PER_LIMIT:
             self.trim()
-        self.spare_seconds -= perf_counter() - started
 
     def trim(self) -> None:
         if self.untrimmed_bytes:
