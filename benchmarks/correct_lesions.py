@@ -1,5 +1,7 @@
 """How much of a fracture and of a gap round a screw each method keeps, and how much it draws in intact bone.
 
+Each cell holds one figure for each CT.
+
 python benchmarks/correct_lesions.py CT [CT ...]
 """
 
@@ -12,10 +14,13 @@ import numpy as np
 import torch
 
 import marpipe as mp
+from marpipe.simulate.shapes import Screw
 
 IMPLANTS = {
-    "3 titanium screws": {"material": "titanium", "screws": 3, "plates": 0},
-    "steel plate, 4 screws": {"material": "steel", "screws": 4, "plates": 1},
+    "titanium_screws": {"material": "titanium", "screws": 3, "plates": 0},
+    "steel_plate": {"material": "steel", "screws": 4, "plates": 1},
+    "titanium_plate": {"material": "titanium", "screws": 4, "plates": 1},
+    "steel_screws": {"material": "steel", "screws": 3, "plates": 0},
 }
 LESIONS = {
     "fracture above the screw": mp.cut_fracture,
@@ -36,40 +41,42 @@ def reconstructions(measured: mp.Simulation) -> dict[str, torch.Tensor]:
     return {name: mp.fdk(scan).hu for name, scan in scans.items()}
 
 
-def contrasts(knee: mp.Volume, implants: mp.Implants, geometry: mp.Geometry) -> Iterator[tuple[str, list[float]]]:
+def contrasts(knee: mp.Volume, implants: mp.Implants, geometry: mp.Geometry) -> Iterator[list[float]]:
     """For each lesion and method, the contrast that is kept and the one that is drawn, as shares of the twin's."""
     intact = reconstructions(mp.simulate_scan(knee, implants, geometry))
     twin = mp.Volume(intact["twin"], geometry.grid().spacing_mm)
     near = mp.scoring_regions(twin, mp.implant_mask(implants, twin), knee).near_metal
-    for name, cut in LESIONS.items():
-        hurt = reconstructions(mp.simulate_scan(cut(knee, implants), implants, geometry))
+    screw = int(np.argmin([abs(item.pose[2, 3]) for item in implants if isinstance(item.shape, Screw)]))
+    for cut in LESIONS.values():
+        hurt = reconstructions(mp.simulate_scan(cut(knee, implants, screw=screw), implants, geometry))
         lesion = near & (intact["clean"] - hurt["clean"] > DARKER_HU)
         contrast = (hurt["twin"] - intact["twin"])[lesion].sum()
         changes = [hurt[method] - intact[method] for method in METHODS]
         changes += [intact[method] - intact["twin"] for method in METHODS]
-        yield name, [float(change[lesion].sum() / contrast) for change in changes]
+        yield [float(change[lesion].sum() / contrast) for change in changes]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cts", nargs="+", type=Path)
+    parser.add_argument("--metal", nargs="+", choices=IMPLANTS, default=list(IMPLANTS))
     parser.add_argument("--views", type=int, default=360)
     parser.add_argument("--rows", type=int, default=256, help="the screws stay within these")
     parser.add_argument("--anatomy-mm", type=float, default=0.5)
     options = parser.parse_args()
     geometry = mp.circular_geometry(views=options.views, rows=options.rows, columns=256, pixel_mm=1.16)
     within_mm = min(60, geometry.field_of_view_mm[0] / 3)
-    rows: dict[str, list[list[float]]] = {}
-    for seed, ct in enumerate(options.cts):
-        knee = mp.load_knee(ct=ct, spacing_mm=options.anatomy_mm)
-        for metal, counts in IMPLANTS.items():
-            implants = mp.place_implants(knee, seed=seed, wires=0, within_mm=within_mm, **counts)
-            for lesion, shares in contrasts(knee, implants, geometry):
-                rows.setdefault(f"{metal} | {lesion}", []).append(shares)
+    knees = [mp.load_knee(ct=ct, spacing_mm=options.anatomy_mm) for ct in options.cts]
     heads = " | ".join(f"{what}, {method}" for what in ("Kept", "Drawn") for method in METHODS)
     print(f"| Metal | Lesion | {heads} |\n" + "|---" * (2 + 2 * len(METHODS)) + "|")
-    for name, shares in rows.items():
-        print(f"| {name} | {' | '.join(f'{share:.0%}' for share in np.mean(shares, axis=0))} |")
+    for metal in options.metal:
+        cases = []
+        for seed, knee in enumerate(knees):
+            implants = mp.place_implants(knee, seed=seed, wires=0, within_mm=within_mm, **IMPLANTS[metal])
+            cases.append(list(contrasts(knee, implants, geometry)))
+        for lesion, shares in zip(LESIONS, np.transpose(cases, (1, 2, 0)), strict=True):
+            cells = " | ".join(", ".join(f"{share:.0%}" for share in by_knee) for by_knee in shares)
+            print(f"| {metal.replace('_', ' ')} | {lesion} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -4,9 +4,10 @@ python benchmarks/correct_segmentation.py CT [CT ...]
 """
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -41,24 +42,33 @@ def with_dense_cortex(knee: mp.Volume) -> mp.Volume:
     return knee.with_hu(torch.where(knee.hu > 300, (2 * knee.hu - 300).clamp(max=DENSEST_CORTEX_HU), knee.hu))
 
 
-def scans(knee: mp.Volume, geometry: mp.Geometry, seed: int) -> Iterator[tuple[str, mp.Simulation]]:
-    for index, (material, photons) in enumerate(product(METALS, PHOTONS)):
-        implants = mp.place_implants(knee, seed=100 * seed + index, material=material)
-        yield f"{photons:.0e} photons", mp.simulate_scan(knee, implants, geometry, photons=photons)
+def scans(knees: list[mp.Volume], geometry: mp.Geometry) -> Iterator[tuple[str, Iterator[mp.Simulation]]]:
+    """Each row's name, and its scans."""
+    dense = [with_dense_cortex(knee) for knee in knees]
+    usual = [
+        (knee, mp.place_implants(knee, seed=100 * seed + index, material=metal, within_mm=reach_mm(geometry)))
+        for (seed, knee), (index, metal) in product(enumerate(knees), enumerate(METALS))
+    ]
+
+    def simulated(cases: Iterable[tuple[mp.Volume, mp.Implants]], **settings: Any) -> Iterator[mp.Simulation]:
+        return (mp.simulate_scan(limb, implants, geometry, **settings) for limb, implants in cases)
+
+    yield "no metal", simulated(product(knees, [mp.Implants()]))
+    yield "no metal, dense cortex", simulated(product(dense, [mp.Implants()]))
+    yield "no metal, dense cortex, 70 kV, 1e4 photons", simulated(product(dense, [mp.Implants()]), kv=70, photons=1e4)
+    for photons in PHOTONS:
+        yield f"three metals, {photons:.0e} photons", simulated(usual, photons=photons)
     for name, items in {
         "1 mm titanium wire": [placed(Wire(1, 100), "titanium", (10, 5, 0), 75)],
         "1 mm titanium beads": [placed(Bead(1), "titanium", (x, 0.4 * x, 0.2 * x)) for x in (-30, -5, 20)],
         "steel washer": [placed(Washer(), "steel", (-20, 15, 0), 40)],
         "screw outside the field of view": [placed(Screw(4.5, 40), "titanium", (110, 0, 0), 20)],
     }.items():
-        yield name, mp.simulate_scan(knee, mp.Implants(tuple(items)), geometry)
-    dense = with_dense_cortex(knee)
-    for name, limb, kv, photons in [
-        ("no metal", knee, 110, 1e5),
-        ("no metal, dense cortex", dense, 110, 1e5),
-        ("no metal, dense cortex, 70 kV, 1e4 photons", dense, 70, 1e4),
-    ]:
-        yield name, mp.simulate_scan(limb, mp.Implants(), geometry, kv=kv, photons=photons)
+        yield name, simulated(product(knees, [mp.Implants(tuple(items))]))
+
+
+def reach_mm(geometry: mp.Geometry) -> float:
+    return min(60, geometry.field_of_view_mm[0] / 2.5)
 
 
 def overlap(bare: mp.Trace, truth: mp.Trace) -> list[float]:
@@ -75,19 +85,15 @@ def main() -> None:
     parser.add_argument("--anatomy-mm", type=float, default=0.5)
     options = parser.parse_args()
     geometry = mp.circular_geometry(views=options.views, rows=options.rows, columns=256, pixel_mm=1.16)
-    rows: dict[str, list[list[float]]] = {}
-    for seed, ct in enumerate(options.cts):
-        for name, measured in scans(mp.load_knee(ct=ct, spacing_mm=options.anatomy_mm), geometry, seed):
-            rows.setdefault(name, []).append(
-                overlap(mp.segment_learned(measured.scan, margin_pixels=0), measured.trace)
-            )
-    print(
-        "| Scans | Count | Pixels found | True trace held, mean | lowest | Dice, mean | lowest |\n" + "|---" * 7 + "|"
-    )
-    for name, results in rows.items():
+    knees = [mp.load_knee(ct=ct, spacing_mm=options.anatomy_mm) for ct in options.cts]
+    print("| Scans | Count | Pixels found | True trace held, mean | lowest | Dice, mean | lowest |")
+    print("|---" * 7 + "|")
+    for name, simulations in scans(knees, geometry):
+        results = [overlap(mp.segment_learned(one.scan, margin_pixels=0), one.trace) for one in simulations]
         pixels, held, dice = np.transpose(results)
         figures = f"{held.mean():.2f}% | {held.min():.2f}% | {dice.mean():.3f} | {dice.min():.3f}"
-        print(f"| {name} | {len(results)} | {pixels.sum():.0f} | {' | | |' if np.isnan(dice).all() else figures} |")
+        cells = " | | |" if np.isnan(dice).all() else figures
+        print(f"| {name} | {len(results)} | {pixels.sum():.0f} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

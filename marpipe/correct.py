@@ -24,11 +24,10 @@ from marpipe.operators.memory import require_host_memory
 from marpipe.operators.ramp import Filter
 from marpipe.preprocess.contradictions import LARGEST_INTEGRAL
 from marpipe.segment.learned import segment_learned, too_coarse
-from marpipe.segment.survey import bin_size, binned, binned_mask, unbinned
+from marpipe.segment.survey import binned, binned_mask, unbinned
 from marpipe.segment.threshold import widen_trace
 
-# Along a side of the detector: the most that are filled, and the most where they are finer than the segmenter's.
-MOST_FILLED_PIXELS, MOST_FINE_PIXELS = 640, 400
+MOST_FILLED_PIXELS = 640  # along a side of the detector
 
 
 @dataclass(frozen=True, repr=False)
@@ -101,8 +100,8 @@ def correction_steps(
 def fill_metal(scan: Projections, trace: Trace) -> Projections:
     """The projections without their metal, as in `correct`: `remove_halo`, `inpaint_score` and `recover_lines`.
 
-    The trace needs no margin. A fill holds no detail as fine as the pixels of a large detector, so those are binned
-    for it. Pixels away from the trace come back bit for bit.
+    The trace needs no margin. A fill holds no detail as fine as the pixels of a detector with more than 640 along a
+    side, so those are binned for it. Pixels away from the trace come back bit for bit.
     """
     require_same_geometry(scan, trace)
     return recover_lines(scan, _inpainted(scan, trace), trace) if trace.mask.any() else scan
@@ -155,5 +154,4 @@ def _inpainted(scan: Projections, trace: Trace) -> Projections:
 
 def _bin_size(scan: Projections) -> int:
     sides = scan.shape[1:]
-    needed, wanted = (-(-max(sides) // most) for most in (MOST_FILLED_PIXELS, MOST_FINE_PIXELS))
-    return min(max(needed, min(wanted, bin_size(scan))), *sides)
+    return min(-(-max(sides) // MOST_FILLED_PIXELS), *sides)
