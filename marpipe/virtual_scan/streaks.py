@@ -10,6 +10,7 @@ from marpipe.virtual_scan.scanner import VirtualScanner
 
 DOUBT_REACH_MM, PRIOR_REACH_MM = 4.0, 3.0
 PASSES = 3
+VIEWS_AT_ONCE = 32  # the fill's indices take several times the memory of its views
 SHARPENING, BLUR_VOXELS = 3.0, 0.7  # undoes the blur of projecting and reconstructing, which would spare fine streaks
 
 
@@ -31,7 +32,9 @@ def without_streaks(
         hu = torch.where(unknown, smooth, hu)
         weak = (hu - smooth) * doubt / (variance + doubt)
         seen = scanner.project(weak + SHARPENING * (weak - smoothed(weak, BLUR_VOXELS, axes=(1, 2))))
-        hu = hu - scanner.reconstruct(seen - linear_fill(seen, trace)).masked_fill_(air, 0)
+        for views, mask in zip(seen.split(VIEWS_AT_ONCE), trace.split(VIEWS_AT_ONCE), strict=True):
+            views.sub_(linear_fill(views, mask))
+        hu = hu - scanner.reconstruct(seen).masked_fill_(air, 0)
     return hu
 
 
