@@ -16,7 +16,8 @@ def as_tensor(values: ArrayLike | torch.Tensor, what: str) -> torch.Tensor:
     if isinstance(values, torch.Tensor):
         return values
     try:
-        array = np.asarray(values)
+        if (array := np.asarray(values)).dtype == bool:
+            array = array.view(np.uint8) != 0  # Pillow's masks hold 255 for True, and torch relies on 1
         # torch shares memory with native, contiguous, writeable arrays only; anything else is copied.
         return torch.from_numpy(np.require(array, bool if array.dtype == bool else np.float32, ["C", "W"]))
     except (TypeError, ValueError):

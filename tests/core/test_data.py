@@ -63,3 +63,8 @@ def test_a_chosen_device_holds_inside_its_block_only(monkeypatch):
     with use_device("cpu"):
         assert compute_device() == torch.device("cpu")
     assert compute_device() == torch.device("cuda", 0)
+
+
+def test_a_mask_whose_true_is_255_counts_each_pixel_once():
+    stored = ((VALUES > 9) * np.uint8(255)).view(bool)
+    assert Trace(stored, GEOMETRY).mask.view(torch.uint8).sum() == 14
