@@ -110,12 +110,6 @@ def move(points_mm: np.ndarray, pose: np.ndarray) -> np.ndarray:
     return points_mm @ pose[:3, :3].T + pose[:3, 3]
 
 
-def crop(grid: Grid, low: np.ndarray, high: np.ndarray) -> tuple[tuple[slice, ...], Grid]:
-    """The slices and the grid of the voxels from `low` up to, but not including, `high`."""
-    center_mm = grid.first_voxel_mm + (low + high - 1) / 2 * grid.spacing_mm
-    return tuple(map(slice, low, high)), Grid(high - low, grid.spacing_mm, center_mm)
-
-
 def voxel_centers(grid: Grid, pose: np.ndarray, device: torch.device) -> Tensor:
     """The x, y, z of each voxel under a 4 x 4 map, along a last axis."""
     z, y, x = grid.axes_mm()
