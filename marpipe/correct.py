@@ -111,9 +111,9 @@ def _checked(scan: Projections, shape: Shape | None, spacing_mm: Spacing | None)
     """The scan on the device that computes. What FDK would refuse at the end is refused at once."""
     require_host_memory(scan.geometry.grid(shape, spacing_mm).shape, 0)
     scan = scan.with_values(move(scan.values.detach(), compute_device(scan.values)))
-    if (highest := float(scan.values.max())) > LARGEST_INTEGRAL:
+    if (mean := float(scan.values.mean())) > LARGEST_INTEGRAL:
         raise MarpipeError(
-            f"The scan holds values up to {highest:.6g}, which are counts: line integrals stay below about 15. "
+            f"The scan's values average {mean:.6g}, so they are counts: line integrals stay below about 15. "
             "Read it with load_scan, which turns counts into line integrals."
         )
     fdk(scan, shape=(1, 1, 1), spacing_mm=scan.geometry.pixel_at_isocenter_mm)  # checks the orbit

@@ -58,9 +58,9 @@ def large_parts(mask: torch.Tensor, smallest: float) -> torch.Tensor:
     kept = torch.zeros_like(mask)
     if mask.any():
         box = bounding_box(mask)
-        labels, _ = ndimage.label(mask[box].numpy(force=True), np.ones((3,) * mask.ndim))
-        large = np.bincount(labels[labels > 0]) >= smallest
-        kept[box] = torch.from_numpy(large[labels]).to(mask.device)
+        held = mask[box].contiguous().numpy(force=True)
+        labels = ndimage.label(held, np.ones((3,) * mask.ndim))[0][held]
+        kept[mask] = torch.from_numpy(np.bincount(labels)[labels] >= smallest).to(mask.device)
     return kept
 
 
