@@ -18,6 +18,7 @@ from marpipe.inpaint.prior_solver import Level, Rays, fit_volume
 from marpipe.operators.biharmonic.fill import biharmonic_fill
 from marpipe.operators.projection import line_integrals, project
 from marpipe.segment.morphology import dilate, smoothed
+from marpipe.segment.survey import lengthened
 
 _OUTLINE = Level(across=32, along=32, steps=16, edge=2.6, rates=(0.3, 0.3))
 _SETTLING = replace(_OUTLINE, steps=8)
@@ -26,6 +27,7 @@ _FINE = Level(across=176, along=128, steps=64, edge=2.1, rates=(0.8, 0.25))
 
 _AIR = 0.12  # of the typical attenuation
 _FINE_WIDTH = 1.25  # fields of view
+_LENGTHENING = 0.25  # of the detector, at each end
 _RIM_SHARE = 0.001  # a filled pixel beside a known one is nearly right, and keeps the fit smooth across the rim
 
 
@@ -114,7 +116,9 @@ def _typical_attenuation(values: Tensor, field_mm: float) -> float:
 def _outline(rays: Rays) -> tuple[Tensor, Grid]:
     """A rough volume on a grid far wider than the field of view, cropped to what it found."""
     spacing_mm = prior_grids.voxel_size_mm(rays.geometry, _OUTLINE)
-    long_rays = prior_grids.lengthened(prior_grids.binned(rays, spacing_mm))
+    coarse = prior_grids.binned(rays, spacing_mm)
+    values, geometry = lengthened(coarse.values, coarse.geometry, _LENGTHENING)  # the object goes on past the beam
+    long_rays = Rays(values, torch.ones_like(values), geometry)
     grid = prior_grids.widest_grid(long_rays.geometry, spacing_mm)
     volume = fit_volume(rays.values.new_zeros(grid.shape), grid, long_rays, _OUTLINE)
     box = prior_grids.occupied_box(volume > _AIR, grid, rays.geometry)

@@ -1,9 +1,6 @@
 """Where the prior's voxels and rays lie at each level of detail."""
 
-import math
-
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -14,7 +11,6 @@ from marpipe.inpaint.prior_solver import Level, Rays
 Box = tuple[slice, slice, slice]
 
 _WIDEST = 2.5  # fields of view; room for a second leg
-_LENGTHENING = 0.25  # of the detector, at each end
 _FINEST_PIXELS = 0.8  # smaller voxels add cost and no detail
 
 
@@ -74,20 +70,6 @@ def binned(rays: Rays, spacing_mm: Triple) -> Rays:
         for image in (rays.values, rays.known)
     )
     return Rays(values, known, rays.geometry.window(rows, columns))
-
-
-def lengthened(rays: Rays) -> Rays:
-    """All rays trusted, and the detector's ends along z repeated, so that the object goes on past the beam."""
-    geometry = rays.geometry
-    row_rise, column_rise = (
-        np.abs(steps[:, 2] / np.linalg.norm(steps, axis=1)).mean()
-        for steps in (geometry.row_steps, geometry.column_steps)
-    )
-    rows = math.ceil(_LENGTHENING * geometry.rows) if row_rise >= column_rise else 0
-    columns = 0 if rows else math.ceil(_LENGTHENING * geometry.columns)
-    values = functional.pad(rays.values, (columns, columns, rows, rows), "replicate")
-    window = geometry.window(range(-rows, geometry.rows + rows), range(-columns, geometry.columns + columns))
-    return Rays(values, torch.ones_like(values), window)
 
 
 def _source_distance_mm(geometry: Geometry) -> float:

@@ -56,7 +56,7 @@ def train(
         training, validation = plan.split(entries)
         checkpoint, weights = _claim(folder, plan, overwrite)
         spent = read_position(checkpoint)
-        if spent.share_of(plan.schedule) >= 1 and _holds(weights, card.steps + spent.steps):
+        if spent.share_of(plan.schedule) >= 1 and _holds(weights, card.seconds + spent.seconds):
             announce(f"{weights} is finished already. To go on, raise the budget or name it as `start_from`.")
             return weights
         try:
@@ -105,17 +105,16 @@ def _claim(folder: Path, plan: Recipe, overwrite: bool) -> tuple[Path, Path]:
     resumes = record.is_file() and record.read_text(encoding="utf-8") == text
     if not (resumes or overwrite) and folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise MarpipeError(f"{folder} holds something other than this training. Choose another --out, or --overwrite.")
-    if overwrite and folder.is_dir():
-        checkpoint.unlink(missing_ok=True)
-        weights.unlink(missing_ok=True)
+    if overwrite and checkpoint.is_file():
+        checkpoint.unlink()
     with atomic_path(record, overwrite=True) as scratch:
         scratch.write_text(text, encoding="utf-8")
     return checkpoint, weights
 
 
-def _holds(weights: Path, steps: int) -> bool:
-    """A run that was killed after its last checkpoint left the weights of an earlier piece."""
-    return weights.exists() and read_tensors(weights)[1]["steps"] == steps
+def _holds(weights: Path, seconds: float) -> bool:
+    """A run that was killed after its last checkpoint left older weights, whose training time differs."""
+    return weights.exists() and read_tensors(weights)[1]["seconds"] == seconds
 
 
 def _learn(

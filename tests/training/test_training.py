@@ -78,6 +78,14 @@ def test_training_resumes_refuses_another_recipe_and_goes_on_from_weights(pack, 
     assert (card.steps, len(card.recipes)) == (4, 2)
 
 
+def test_weights_that_are_older_than_the_last_checkpoint_are_written_again(pack, tmp_path):
+    settings = TINY | {"data": pack, "schedule.piece_minutes": 1e-9}
+    file = mp.train("score_pc", out=tmp_path, settings=settings)
+    first_piece = file.read_bytes()
+    mp.train("score_pc", out=tmp_path, settings=settings).write_bytes(first_piece)  # as if killed before the write
+    assert read_weights(MODELS["score_pc"], mp.train("score_pc", out=tmp_path, settings=settings))[1].steps == 2
+
+
 def test_shipped_weights_fine_tune_on_a_folder_of_scans(tmp_path):
     for seed in range(2):
         scan = mp.project(mp.knee_phantom(seed=seed, spacing_mm=3), GEOMETRY)
