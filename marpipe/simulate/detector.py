@@ -12,6 +12,7 @@ from marpipe.core.data import Projections
 from marpipe.core.device import compute_device
 from marpipe.core.geometry import Geometry
 from marpipe.core.stage import Seed, stage
+from marpipe.operators.slabs import by_slabs
 from marpipe.simulate.spectrum import MAX_LINE_INTEGRAL
 
 SCATTER_SPREAD_MM = 50
@@ -66,6 +67,8 @@ def add_noise(
     """
     device = compute_device(scan.values)
     generator = torch.Generator(device).manual_seed(seed)
-    return scan.with_values(
-        line_integral(counted(scan.values.to(device).neg().exp_(), photons, electronic_noise, generator))
-    )
+
+    def noisy(values: Tensor) -> Tensor:
+        return line_integral(counted(values.neg().exp_(), photons, electronic_noise, generator))
+
+    return scan.with_values(by_slabs(noisy, scan.values.to(device)))
