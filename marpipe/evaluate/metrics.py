@@ -34,8 +34,8 @@ def _mean_per_view(errors: torch.Tensor, mask: torch.Tensor | None) -> torch.Ten
 
 
 def _as_weights(mask: torch.Tensor) -> torch.Tensor:
-    """`mask.float()`, in a sixth of the time on a CPU. Pillow's masks hold 255 for True."""
-    return mask.view(torch.uint8).clamp(max=1).float()
+    """`mask.float()`, in a sixth of the time on a CPU."""
+    return mask.view(torch.uint8).float()
 
 
 def rmse(values: torch.Tensor, reference: torch.Tensor, mask: torch.Tensor) -> float:
