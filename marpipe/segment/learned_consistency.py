@@ -1,12 +1,16 @@
 """Keeping only those of the network's marks that one object in space explains."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from marpipe.core.data import Projections, Volume
 from marpipe.core.geometry import Geometry
 from marpipe.core.grid import Grid
+from marpipe.core.progress import announce
 from marpipe.operators.backprojection import backproject_values
 from marpipe.segment.morphology import dilate, erode
 from marpipe.segment.survey import binned, first_reconstruction, unbinned
@@ -18,6 +22,8 @@ AGREEMENT = 0.85  # the share of the views that see a voxel which must have mark
 HULL_SCALE = 3  # the hull's grid is this many times as wide and as coarse as the first reconstruction's
 THIN_PIXELS = 4  # half the width of the widest mark that is thin
 INNER_FIELD = 0.75  # of its radius
+SHEET_MM, DULL_SHARE = 20.0, 0.75  # the least width of a sheet, and the share of the threshold that it stays under
+STRAY_SHARE = 0.1  # of a slice of the hull, beside the field of view
 _PASS_MARK = (1 - AGREEMENT) * QUORUM
 
 
@@ -25,15 +31,19 @@ def consistent_trace(scan: Projections, marks: Tensor, threshold_hu: float) -> T
     """The shadow of the metal that is certain, and the marks in the shadow of all that the views agree on.
 
     Metal is certain where the threshold finds it, or where the views agree on a bright voxel. With none of that, the
-    marks were bone and the trace is empty, unless they agree only on something beside the field of view.
+    marks were bone and the trace is empty, unless they agree only on something beside the field of view. Where they
+    agree on something wide that is no metal, the object is foreign to the network, and only the threshold counts.
     """
     first = first_reconstruction(scan)
     views = voting_views(scan.geometry)
     voters = scan.geometry.select(views)
+    hull, grid = _hull(marks[views], voters, first.grid)
+    if _holds_a_dull_sheet(hull, grid, first, scan.geometry, threshold_hu):
+        announce("The network took something wide and faint for metal, so only a threshold looked for metal.")
+        return bright_trace(scan, first, threshold_hu, scan.geometry)
+
     agreed = _agreed_and_bright(marks[views], voters, first, threshold_hu)
     certain = bright_trace(scan, first, threshold_hu, scan.geometry, agreed)
-
-    hull, grid = _hull(marks[views], voters, first.grid)
     if not certain.any() and not _only_beside_field(hull, grid, scan.geometry):
         return certain
     size = min(HULL_SCALE, *scan.shape[1:])
@@ -63,6 +73,25 @@ def _hull(marks: Tensor, geometry: Geometry, fine: Grid) -> tuple[Tensor, Grid]:
 
 def _only_beside_field(hull: Tensor, grid: Grid, geometry: Geometry) -> bool:
     """Marks that agree on the middle of the field, where FDK shows no metal, are not to be trusted beside it either."""
-    _, y, x = grid.axes_mm()
-    radii = (np.hypot(y[:, None], x) / (geometry.field_of_view_mm[1] / 2))[hull.any(dim=0).numpy(force=True)]
+    radii = _radii(grid, geometry)[hull.any(dim=0).numpy(force=True)]
     return bool(len(radii) and radii.max() > 1 and radii.min() > INNER_FIELD)
+
+
+def _holds_a_dull_sheet(hull: Tensor, grid: Grid, first: Volume, geometry: Geometry, threshold_hu: float) -> bool:
+    """Whether the hull is wide in a slice that has no metal, neither in the field of view nor beside it.
+
+    A plastic plate that lies across the axis is seen edge on in every view, where it looks like a wire.
+    """
+    wide = erode(hull, math.ceil(SHEET_MM / 2 / grid.spacing_mm[2]), axes=(1, 2)).flatten(1).any(dim=1)
+    outer = hull & torch.from_numpy(_radii(grid, geometry) > 1).to(hull.device)
+    beside = outer.sum((1, 2)) > STRAY_SHARE * hull.sum((1, 2))
+    peaks = functional.avg_pool2d(first.hu, HULL_SCALE, ceil_mode=True).flatten(1).amax(dim=1)
+    nearby = dilate(peaks, HULL_SCALE, axes=(0,)).numpy(force=True)
+    peaks_hu = np.interp(grid.axes_mm()[0], first.grid.axes_mm()[0], nearby, left=np.inf, right=np.inf)
+    return bool(((wide & ~beside).numpy(force=True) & (peaks_hu < DULL_SHARE * threshold_hu)).any())
+
+
+def _radii(grid: Grid, geometry: Geometry) -> np.ndarray:
+    """Of a slice's voxels, as shares of the field of view's."""
+    _, y, x = grid.axes_mm()
+    return np.hypot(y[:, None], x) / (geometry.field_of_view_mm[1] / 2)

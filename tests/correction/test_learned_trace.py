@@ -50,6 +50,16 @@ def test_marks_that_agree_on_bone_are_no_metal(monkeypatch, simulate, implant, s
     assert not mp.segment_learned(simulate([]).scan).mask.any()
 
 
+def test_a_plastic_plate_seen_edge_on_is_no_metal(monkeypatch, simulate, implant):
+    measured = simulate([implant(Bead(4), "steel", at_mm=(-8, 0, 9))])
+    plate = mp.project(mp.Volume(torch.zeros(2, 30, 30), 1), measured.scan.geometry).values
+    with_marks(monkeypatch, measured.trace.mask | (plate > 0.1))
+    scan = measured.scan.with_values(measured.scan.values + plate / 2)
+    trace = mp.segment_learned(scan, margin_pixels=0, threshold_hu=4500)  # well over the cortex and the plate together
+    assert not trace.mask[plate > 0.1].any()
+    assert trace.mask[measured.trace.mask].float().mean() > 0.9
+
+
 def test_a_network_that_marks_the_whole_limb_does_no_harm(monkeypatch, simulate):
     scan = simulate([], photons=5e3).scan
     with_marks(monkeypatch, scan.values > 0.05)
