@@ -11,7 +11,7 @@ credits:
   "*_vhf": Visible Human Female, courtesy of the U.S. National Library of Medicine.
 network: {widths: [64, 96, 128, 128, 128], blocks: [1, 2, 2, 1, 1]}
 examples: {count: 24000, uses: 10, validation_count: 1280, repeats: {"knee*": 4}}
-schedule: {minutes: 14, batch: 64, learning_rate: 0.004, weight_decay: 0.04, piece_minutes: 9}
+schedule: {minutes: 9, steps: 14272, batch: 64, learning_rate: 0.004, weight_decay: 0.04, piece_minutes: 9}
 on_cpu:
   network: {widths: [24, 32, 48], blocks: [1, 1, 2]}
   examples.count: 1100

@@ -11,7 +11,7 @@ credits:
   "*_vhf": Visible Human Female, courtesy of the U.S. National Library of Medicine.
 network: {widths: [32, 64, 128, 128, 128], blocks: [1, 2, 2, 1, 1]}
 examples: {count: 24000, uses: 24, repeats: {"knee*": 4}}
-schedule: {minutes: 9, batch: 64, learning_rate: 0.005, piece_minutes: 9}
+schedule: {minutes: 9, steps: 10368, batch: 64, learning_rate: 0.005, piece_minutes: 9}
 on_cpu:
   network: {widths: [24, 32, 48], blocks: [1, 1, 1]}
   examples.count: 1100
