@@ -80,8 +80,10 @@ def smoothed(values: torch.Tensor, sigma: float, *, axes: Iterable[int]) -> torc
     return values
 
 
-def smoothed_mm(values: torch.Tensor, sigma_mm: float, spacing_mm: Triple) -> torch.Tensor:
-    """`smoothed` for a volume, by the same distance along each axis."""
-    for axis, step_mm in enumerate(spacing_mm):
-        values = smoothed(values, sigma_mm / step_mm, axes=(axis,))
+def smoothed_mm(
+    values: torch.Tensor, sigma_mm: float, spacing_mm: Triple, *, axes: Iterable[int] = (0, 1, 2)
+) -> torch.Tensor:
+    """`smoothed` for a volume, by the same distance along each of the axes."""
+    for axis in axes:
+        values = smoothed(values, sigma_mm / spacing_mm[axis], axes=(axis,))
     return values

@@ -1,11 +1,13 @@
 """The streaks that no curve predicts: those of starved rays, of noise and of the metal's edges."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
 from marpipe.core.grid import Grid
 from marpipe.inpaint.linear import linear_fill
-from marpipe.segment.morphology import smoothed
+from marpipe.segment.morphology import smoothed, smoothed_mm
 from marpipe.virtual_scan.scanner import VirtualScanner
 
 DOUBT_REACH_MM, PRIOR_REACH_MM = 4.0, 3.0
@@ -42,13 +44,9 @@ class _Mean:
     """A Gaussian mean over the known voxels. Far from all of them it is 0."""
 
     def __init__(self, known: Tensor, grid: Grid, sigma_mm: float, *, axes: tuple[int, ...]) -> None:
-        self._known, self._sigmas = known, {axis: sigma_mm / grid.spacing_mm[axis] for axis in axes}
+        self._known = known
+        self._blurred = partial(smoothed_mm, sigma_mm=sigma_mm, spacing_mm=grid.spacing_mm, axes=axes)
         self._weights = self._blurred(known) + 1e-6
 
     def __call__(self, values: Tensor) -> Tensor:
         return self._blurred(values * self._known) / self._weights
-
-    def _blurred(self, values: Tensor) -> Tensor:
-        for axis, sigma in self._sigmas.items():
-            values = smoothed(values, sigma, axes=(axis,))
-        return values
