@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 import marpipe as mp
-from marpipe.learning.conditional import NORMAL_95TH_PERCENTILE
+from marpipe.models.conditional import NORMAL_95TH_PERCENTILE
 
 SCANNER = {"source_to_isocenter_mm": 622, "source_to_detector_mm": 1164, "rows": 256, "columns": 256, "pixel_mm": 1.16}
 

@@ -12,9 +12,9 @@ import torch
 
 import marpipe as mp
 from marpipe.core.device import compute_device, synchronize
-from marpipe.learning.conditional import ConditionalScore
-from marpipe.learning.trainer import Trainer
-from marpipe.learning.weights import place, read_weights, weight_file
+from marpipe.models.conditional import ConditionalScore
+from marpipe.models.weights import place, read_weights, weight_file
+from marpipe.training.trainer import Trainer
 
 
 def seconds(work: Callable[[], object], *, warm_ups: int = 1, repeats: int = 1) -> float:

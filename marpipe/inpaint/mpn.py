@@ -10,9 +10,9 @@ from marpipe.core.files import IfNone, PathOrText
 from marpipe.core.progress import track
 from marpipe.core.stage import stage
 from marpipe.inpaint.common import fill_trace
-from marpipe.learning.batches import view_batches
-from marpipe.learning.mpn import MaskPyramidNetwork
-from marpipe.learning.weights import trained, weight_file
+from marpipe.models.batches import view_batches
+from marpipe.models.mpn import MaskPyramidNetwork
+from marpipe.models.weights import trained, weight_file
 
 Weights = Annotated[PathOrText | None, IfNone(weight_file(MaskPyramidNetwork))]
 

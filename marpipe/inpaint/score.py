@@ -16,10 +16,10 @@ from marpipe.inpaint.common import known_pixels
 from marpipe.inpaint.linear import linear_fill
 from marpipe.inpaint.prior import multiview_prior, reproject
 from marpipe.inpaint.probes import place_probes
-from marpipe.learning.batches import view_batches
-from marpipe.learning.conditional import Condition, ConditionalScore
-from marpipe.learning.samplers import noise_stream
-from marpipe.learning.weights import trained, weight_file
+from marpipe.models.batches import view_batches
+from marpipe.models.conditional import Condition, ConditionalScore
+from marpipe.models.samplers import noise_stream
+from marpipe.models.weights import trained, weight_file
 from marpipe.operators.biharmonic.fill import biharmonic_fill
 
 Weights = Annotated[PathOrText | None, IfNone(weight_file(ConditionalScore))]

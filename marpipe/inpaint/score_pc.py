@@ -15,11 +15,11 @@ from marpipe.core.progress import announce, track
 from marpipe.core.stage import Seed, stage
 from marpipe.inpaint.common import fill_trace
 from marpipe.inpaint.linear import linear_fill
-from marpipe.learning.batches import view_batches
-from marpipe.learning.graphs import replayed
-from marpipe.learning.samplers import Network, falling_levels, noise_stream, predictor_corrector
-from marpipe.learning.unconditional import SIGMA_MAX, SIGMA_MIN, UnconditionalScore
-from marpipe.learning.weights import trained, weight_file
+from marpipe.models.batches import view_batches
+from marpipe.models.graphs import replayed
+from marpipe.models.samplers import Network, falling_levels, noise_stream, predictor_corrector
+from marpipe.models.unconditional import SIGMA_MAX, SIGMA_MIN, UnconditionalScore
+from marpipe.models.weights import trained, weight_file
 
 Weights = Annotated[PathOrText | None, IfNone(weight_file(UnconditionalScore))]
 

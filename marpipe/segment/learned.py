@@ -13,9 +13,9 @@ from marpipe.core.files import IfNone, PathOrText
 from marpipe.core.progress import track
 from marpipe.core.stage import stage
 from marpipe.core.transfer import move
-from marpipe.learning.batches import view_batches
-from marpipe.learning.segmenter import MetalSegmenter
-from marpipe.learning.weights import trained, weight_file
+from marpipe.models.batches import view_batches
+from marpipe.models.segmenter import MetalSegmenter
+from marpipe.models.weights import trained, weight_file
 from marpipe.segment.learned_consistency import consistent_trace
 from marpipe.segment.learned_edges import trimmed
 from marpipe.segment.survey import bin_size, binned

@@ -12,7 +12,7 @@ from marpipe.core.errors import MarpipeError
 from marpipe.core.geometry import Geometry
 from marpipe.inpaint.halo import remove_halo
 from marpipe.inpaint.score import condition_on, project_prior
-from marpipe.learning.model import Batch
+from marpipe.models.model import Batch
 from marpipe.segment.morphology import dilate
 from marpipe.simulate.detector import add_noise
 from marpipe.simulate.implants import Implants

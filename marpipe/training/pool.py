@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from marpipe.core.progress import track
-from marpipe.learning.model import Batch
+from marpipe.models.model import Batch
 from marpipe.training.windows import windows_at
 
 

@@ -13,8 +13,8 @@ from marpipe.core.files import user_path
 from marpipe.core.stage import Seed
 from marpipe.io.yaml_file import find_yaml
 from marpipe.io.yaml_model import read_model
-from marpipe.learning.loop import Schedule
-from marpipe.learning.unet import NetworkSize
+from marpipe.models.unet import NetworkSize
+from marpipe.training.loop import Schedule
 from marpipe.training.pack import Entry
 
 UserPath = Annotated[Path, AfterValidator(user_path)]

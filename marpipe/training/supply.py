@@ -11,7 +11,7 @@ import torch
 
 from marpipe.core.device import use_device
 from marpipe.core.errors import MarpipeError
-from marpipe.learning.model import Batch
+from marpipe.models.model import Batch
 from marpipe.simulate.placement import NoBoneError
 from marpipe.training.examples import Examples
 from marpipe.training.pack import Entry

@@ -16,14 +16,14 @@ from marpipe.core.device import use_device
 from marpipe.core.errors import MarpipeError
 from marpipe.core.files import atomic_path, user_path
 from marpipe.core.progress import announce
-from marpipe.learning.conditional import ConditionalScore
-from marpipe.learning.loop import Position, fit, read_position, validation_losses
-from marpipe.learning.model import Batch, Model
-from marpipe.learning.mpn import MaskPyramidNetwork
-from marpipe.learning.segmenter import MetalSegmenter
-from marpipe.learning.unconditional import UnconditionalScore
-from marpipe.learning.weights import Card, place, read_tensors, read_weights, weight_file, write_weights
+from marpipe.models.conditional import ConditionalScore
+from marpipe.models.model import Batch, Model
+from marpipe.models.mpn import MaskPyramidNetwork
+from marpipe.models.segmenter import MetalSegmenter
+from marpipe.models.unconditional import UnconditionalScore
+from marpipe.models.weights import Card, place, read_tensors, read_weights, weight_file, write_weights
 from marpipe.training.examples import EXAMPLES
+from marpipe.training.loop import Position, fit, read_position, validation_losses
 from marpipe.training.pack import Entry, prepare, read_pack
 from marpipe.training.pool import Pool
 from marpipe.training.recipe import ExampleSettings, Recipe, read_recipe

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from marpipe.learning.model import Batch
+from marpipe.models.model import Batch
 
 
 def cut_windows(stacks: Batch, wanted: Tensor, side: int, rng: np.random.Generator, most: int = 60) -> Batch:

@@ -4,7 +4,7 @@ import torch
 
 import marpipe as mp
 from marpipe.core.files import shipped_folder
-from marpipe.learning.weights import read_weights
+from marpipe.models.weights import read_weights
 from marpipe.training.pack import HU_STEP, Entry, prepare, read_pack
 from marpipe.training.pool import Pool
 from marpipe.training.supply import renewing

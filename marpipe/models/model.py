@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
-from marpipe.learning.unet import NetworkSize
+from marpipe.models.unet import NetworkSize
 
 Batch = dict[str, Tensor]
 

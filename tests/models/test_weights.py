@@ -3,10 +3,10 @@ import torch
 from safetensors import safe_open
 
 import marpipe as mp
-from marpipe.learning.mpn import MaskPyramidNetwork
-from marpipe.learning.segmenter import MetalSegmenter
-from marpipe.learning.unet import NetworkSize
-from marpipe.learning.weights import SHIPPED, Card, read_weights, trained, write_weights
+from marpipe.models.mpn import MaskPyramidNetwork
+from marpipe.models.segmenter import MetalSegmenter
+from marpipe.models.unet import NetworkSize
+from marpipe.models.weights import SHIPPED, Card, read_weights, trained, write_weights
 from marpipe.training.train import MODELS
 
 SMALL = NetworkSize(widths=(8, 8), blocks=(1, 1))

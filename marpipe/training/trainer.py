@@ -6,9 +6,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from marpipe.learning.graphs import capture, warm_up
-from marpipe.learning.model import Batch, Model
-from marpipe.learning.muon import Muon
+from marpipe.models.graphs import capture, warm_up
+from marpipe.models.model import Batch, Model
+from marpipe.training.muon import Muon
 
 _ADAM_RATE = 0.25  # of Muon's learning rate
 _STEPS_BEFORE_CAPTURE = 3

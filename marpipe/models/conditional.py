@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from marpipe.learning.bands import amplified_bands, split_bands
-from marpipe.learning.model import Batch, Model, masked_mean
-from marpipe.learning.samplers import falling_levels, probability_flow
-from marpipe.learning.unet import NetworkSize, UNet
+from marpipe.models.bands import amplified_bands, split_bands
+from marpipe.models.model import Batch, Model, masked_mean
+from marpipe.models.samplers import falling_levels, probability_flow
+from marpipe.models.unet import NetworkSize, UNet
 
 SIGMA_MIN, SIGMA_MAX = 0.03, 80.0
 RESIDUAL = 0.02  # the typical error of a biharmonic fill

@@ -13,8 +13,8 @@ from safetensors.torch import save
 
 from marpipe.core.errors import MarpipeError
 from marpipe.core.files import atomic_path
-from marpipe.learning.model import Model
-from marpipe.learning.unet import NetworkSize
+from marpipe.models.model import Model
+from marpipe.models.unet import NetworkSize
 
 FORMAT = 1
 SHIPPED = Path(__file__).parents[1] / "weights"

@@ -3,10 +3,10 @@ import torch
 
 import marpipe as mp
 from marpipe.core.device import compute_device
-from marpipe.learning.loop import Schedule, fit, validation_losses
-from marpipe.learning.segmenter import MetalSegmenter
-from marpipe.learning.unet import NetworkSize
-from marpipe.learning.weights import place
+from marpipe.models.segmenter import MetalSegmenter
+from marpipe.models.unet import NetworkSize
+from marpipe.models.weights import place
+from marpipe.training.loop import Schedule, fit, validation_losses
 
 
 def new_model():

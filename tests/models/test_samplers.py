@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from marpipe.learning.samplers import falling_levels, noise_stream, predictor_corrector, probability_flow
+from marpipe.models.samplers import falling_levels, noise_stream, predictor_corrector, probability_flow
 
 MEAN, STD = 2.0, 0.5
 

@@ -5,8 +5,8 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional
 
-from marpipe.learning.model import Batch, Model, masked_mean
-from marpipe.learning.unet import NetworkSize, UNet, half_precision
+from marpipe.models.model import Batch, Model, masked_mean
+from marpipe.models.unet import NetworkSize, UNet, half_precision
 
 CONTENT_WEIGHT = 100
 _LEVEL = 1.5  # a typical line integral through a limb

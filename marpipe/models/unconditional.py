@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from marpipe.learning.bands import amplified_bands
-from marpipe.learning.model import Batch, Model
-from marpipe.learning.unet import NetworkSize, UNet
-from marpipe.learning.wiener import wiener_filter
+from marpipe.models.bands import amplified_bands
+from marpipe.models.model import Batch, Model
+from marpipe.models.unet import NetworkSize, UNet
+from marpipe.models.wiener import wiener_filter
 
 SIGMA_MIN, SIGMA_MAX = 0.01, 128.0
 

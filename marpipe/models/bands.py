@@ -5,7 +5,7 @@ from itertools import pairwise
 from torch import Tensor
 from torch.nn import functional
 
-from marpipe.learning.unet import pad_to_multiple
+from marpipe.models.unet import pad_to_multiple
 
 
 def split_bands(images: Tensor, cells: tuple[int, ...] = (2, 4, 16)) -> list[Tensor]:

@@ -11,9 +11,9 @@ from pydantic import BaseModel, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from marpipe.core.errors import MarpipeError
 from marpipe.core.progress import announce
-from marpipe.learning.model import Batch, Model
-from marpipe.learning.trainer import Trainer
-from marpipe.learning.weights import read_tensors, write_tensors
+from marpipe.models.model import Batch, Model
+from marpipe.models.weights import read_tensors, write_tensors
+from marpipe.training.trainer import Trainer
 
 _WARM_UP_STEPS = 200
 _CHECKPOINT_SECONDS = 30

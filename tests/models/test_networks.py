@@ -3,11 +3,11 @@ import pytest
 import torch
 from scipy import ndimage
 
-from marpipe.learning.bands import split_bands
-from marpipe.learning.mpn import MaskPyramidNetwork
-from marpipe.learning.muon import orthogonalize
-from marpipe.learning.unet import NetworkSize, UNet
-from marpipe.learning.wiener import CURVATURE_VARIANCE, wiener_filter
+from marpipe.models.bands import split_bands
+from marpipe.models.mpn import MaskPyramidNetwork
+from marpipe.models.unet import NetworkSize, UNet
+from marpipe.models.wiener import CURVATURE_VARIANCE, wiener_filter
+from marpipe.training.muon import orthogonalize
 
 SMALL = NetworkSize(widths=(8, 8), blocks=(1, 1))
 

@@ -3,9 +3,9 @@
 from torch import Tensor
 from torch.nn import functional
 
-from marpipe.learning.bands import split_bands
-from marpipe.learning.model import Batch, Model
-from marpipe.learning.unet import NetworkSize, UNet
+from marpipe.models.bands import split_bands
+from marpipe.models.model import Batch, Model
+from marpipe.models.unet import NetworkSize, UNet
 
 
 class MetalSegmenter(Model):

@@ -1,1 +1,0 @@
-"""Networks, samplers, the training loop and weight files."""
