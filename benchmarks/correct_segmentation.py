@@ -14,7 +14,7 @@ import torch
 from scipy.spatial.transform import Rotation
 
 import marpipe as mp
-from marpipe.simulate.materials import Metal
+from marpipe.physics.materials import Metal
 from marpipe.simulate.shapes import Bead, Screw, Shape, Solid, Wire
 
 METALS: tuple[Metal, ...] = ("titanium", "steel", "cobalt_chrome")

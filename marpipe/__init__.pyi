@@ -95,7 +95,6 @@ from .segment.learned import segment_learned as segment_learned
 from .segment.threshold import segment_threshold as segment_threshold
 from .segment.threshold import widen_trace as widen_trace
 from .simulate.coverage import place_implants_covering as place_implants_covering
-from .simulate.detector import add_noise as add_noise
 from .simulate.implants import Implant as Implant
 from .simulate.implants import Implants as Implants
 from .simulate.implants import implant_mask as implant_mask
@@ -108,6 +107,7 @@ from .simulate.masks import circle_mask as circle_mask
 from .simulate.masks import real_rays as real_rays
 from .simulate.masks import restrict_trace as restrict_trace
 from .simulate.mesh_shape import place_mesh as place_mesh
+from .simulate.noise import add_noise as add_noise
 from .simulate.phantom import knee_phantom as knee_phantom
 from .simulate.placement import place_implants as place_implants
 from .simulate.pose import pose_volume as pose_volume

@@ -13,6 +13,7 @@ from marpipe.core.display import Listed
 from marpipe.core.errors import MarpipeError
 from marpipe.core.stage import stage
 from marpipe.core.transfer import move
+from marpipe.filters.binning import binned, binned_mask, unbinned
 from marpipe.inpaint.halo import remove_halo
 from marpipe.inpaint.hidden_lines import recover_lines
 from marpipe.inpaint.restore import restore_metal
@@ -24,7 +25,6 @@ from marpipe.operators.memory import require_host_memory
 from marpipe.operators.ramp import Filter
 from marpipe.preprocess.contradictions import LARGEST_INTEGRAL
 from marpipe.segment.learned import segment_learned, too_coarse
-from marpipe.segment.survey import binned, binned_mask, unbinned
 from marpipe.segment.threshold import widen_trace
 
 MOST_FILLED_PIXELS = 640  # along a side of the detector

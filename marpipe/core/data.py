@@ -14,6 +14,7 @@ from marpipe.core.grid import Grid, Triple
 
 WATER_PER_MM = 0.02
 AIR_HU = -1000.0
+TRACE_THRESHOLD = 0.05  # what metal adds to a ray's line integral at the edge of its trace
 
 
 class Volume:

@@ -12,7 +12,7 @@ from marpipe.core.errors import MarpipeError
 from marpipe.core.grid import Grid, Triple, require_same_grid
 from marpipe.core.stage import stage
 from marpipe.evaluate.metrics import gradient_at, local_mean
-from marpipe.segment.morphology import bounding_box, dilate
+from marpipe.filters.morphology import bounding_box, dilate
 from marpipe.simulate.tissue import BODY_HU, BONE_HU
 
 SOFT_TISSUE_ABOVE_HU = -200.0

@@ -13,7 +13,7 @@ from marpipe.core.grid import require_same_grid
 from marpipe.core.stage import stage
 from marpipe.evaluate import metrics
 from marpipe.evaluate.regions import Regions
-from marpipe.segment.morphology import bounding_box
+from marpipe.filters.morphology import bounding_box
 from marpipe.simulate.tissue import BONE_HU
 
 UNCLIPPED = "unclipped"

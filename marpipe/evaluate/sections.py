@@ -13,8 +13,8 @@ from marpipe.core.grid import Grid, require_same_grid
 from marpipe.core.stage import stage
 from marpipe.evaluate.metrics import rmse
 from marpipe.evaluate.regions import Regions
+from marpipe.filters.morphology import bounding_box
 from marpipe.operators.backprojection import backproject_values
-from marpipe.segment.morphology import bounding_box
 
 # A signed byte k stands for scale * sinh(k / SOFTNESS): steps of scale / 32 near zero, and of 3% far from it.
 SOFTNESS = 32

@@ -6,8 +6,9 @@ from pydantic import PositiveFloat
 
 from marpipe.core.data import AIR_HU, Trace, Volume
 from marpipe.core.stage import stage
+from marpipe.filters.blur import smoothed_mm
+from marpipe.filters.morphology import dilate, dilate_mm
 from marpipe.inpaint.restore import locate_metal
-from marpipe.segment.morphology import dilate, dilate_mm, smoothed_mm
 
 BLOOM_VOXELS = 2
 

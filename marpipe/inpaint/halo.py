@@ -4,12 +4,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from marpipe.core.data import Projections, Trace
+from marpipe.core.data import TRACE_THRESHOLD, Projections, Trace
 from marpipe.core.stage import stage
 from marpipe.inpaint.common import known_pixels
 from marpipe.operators.biharmonic.fill import biharmonic_fill
 from marpipe.segment.threshold import widen_trace
-from marpipe.simulate.scan import TRACE_THRESHOLD
 
 OUTLIER_MEDIANS = 6  # four standard deviations of a normal distribution
 

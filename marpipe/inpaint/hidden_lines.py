@@ -8,10 +8,12 @@ from torch import Tensor
 from marpipe.core.data import Projections, Trace, require_same_geometry
 from marpipe.core.device import compute_device
 from marpipe.core.stage import stage
+from marpipe.filters.binning import binned, binned_mask, unbinned
+from marpipe.filters.blur import smoothed
+from marpipe.filters.morphology import dilate, erode
 from marpipe.inpaint.patches import Detrend, Patches
 from marpipe.inpaint.saturation import model_metal
-from marpipe.segment.morphology import dilate, erode, smoothed
-from marpipe.segment.survey import bin_size, binned, binned_mask, noise_in_air, unbinned
+from marpipe.segment.survey import bin_size, noise_in_air
 
 # Flat metal. Heights are line integrals.
 THICKEST = 2.4  # about 5 mm of steel

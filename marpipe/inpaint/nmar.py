@@ -6,11 +6,12 @@ from torch import Tensor
 
 from marpipe.core.data import AIR_HU, Projections, Trace
 from marpipe.core.stage import stage
+from marpipe.filters.binning import binned
+from marpipe.filters.blur import smoothed
 from marpipe.inpaint.common import fill_trace
 from marpipe.inpaint.linear import linear_fill
 from marpipe.inpaint.prior import reproject
-from marpipe.segment.morphology import smoothed
-from marpipe.segment.survey import bin_size, binned, first_reconstruction
+from marpipe.segment.survey import bin_size, first_reconstruction
 
 
 @stage

@@ -12,12 +12,13 @@ from torch.nn import functional
 from marpipe.core.data import AIR_HU, Projections, Trace, Volume
 from marpipe.core.grid import Grid
 from marpipe.core.stage import stage
+from marpipe.filters.blur import smoothed
+from marpipe.filters.morphology import dilate
 from marpipe.inpaint import prior_grids
 from marpipe.inpaint.common import fill_trace, known_pixels
 from marpipe.inpaint.prior_solver import Level, Rays, fit_volume
 from marpipe.operators.biharmonic.fill import biharmonic_fill
 from marpipe.operators.projection import line_integrals, project
-from marpipe.segment.morphology import dilate, smoothed
 from marpipe.segment.survey import lengthened
 
 _OUTLINE = Level(across=32, along=32, steps=16, edge=2.6, rates=(0.3, 0.3))

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from marpipe.segment.morphology import dilate
+from marpipe.filters.morphology import dilate
 
 PROBED_VIEWS = 8
 _SHIFT = 1 / 12  # of the detector's size

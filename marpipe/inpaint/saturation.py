@@ -11,10 +11,11 @@ from marpipe.core.device import compute_device
 from marpipe.core.geometry import Geometry
 from marpipe.core.grid import Grid
 from marpipe.core.stage import stage
+from marpipe.filters.binning import binned, binned_mask, unbinned
+from marpipe.filters.morphology import bounding_box, dilate
 from marpipe.operators.backprojection import backproject_values
 from marpipe.operators.projection import line_integrals
-from marpipe.segment.morphology import bounding_box, dilate
-from marpipe.segment.survey import binned, binned_mask, taller_grid, unbinned
+from marpipe.segment.survey import taller_grid
 from marpipe.segment.votes import QUORUM, voting_views
 
 LOWEST_CEILING = 2.0  # over the tissue; thin metal's highest reading is no ceiling

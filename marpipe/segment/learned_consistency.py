@@ -11,9 +11,10 @@ from marpipe.core.data import Projections, Volume
 from marpipe.core.geometry import Geometry
 from marpipe.core.grid import Grid
 from marpipe.core.progress import announce
+from marpipe.filters.binning import binned, unbinned
+from marpipe.filters.morphology import dilate, erode
 from marpipe.operators.backprojection import backproject_values
-from marpipe.segment.morphology import dilate, erode
-from marpipe.segment.survey import binned, first_reconstruction, unbinned
+from marpipe.segment.survey import first_reconstruction
 from marpipe.segment.threshold import bright_trace
 from marpipe.segment.votes import QUORUM, Poll, shadow, voting_views
 from marpipe.segment.wires import stands_out

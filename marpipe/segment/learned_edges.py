@@ -2,10 +2,12 @@
 
 from torch import Tensor
 
+from marpipe.core.data import TRACE_THRESHOLD
+from marpipe.filters.binning import unbinned
+from marpipe.filters.blur import smoothed
+from marpipe.filters.morphology import dilate
 from marpipe.operators.biharmonic.fill import biharmonic_fill
-from marpipe.segment.morphology import dilate, smoothed
-from marpipe.segment.survey import noise_in_air, unbinned
-from marpipe.simulate.scan import TRACE_THRESHOLD
+from marpipe.segment.survey import noise_in_air
 
 REACHES_PIXELS = (2, 1)  # how far the edge may move outwards in each pass
 FILL_ERROR = 0.005  # of the smooth fill, a pixel or two from known ones

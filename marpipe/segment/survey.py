@@ -7,10 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from marpipe.core.data import Projections, Volume
-from marpipe.core.device import compute_device
 from marpipe.core.geometry import Geometry
 from marpipe.core.grid import Grid
-from marpipe.core.transfer import move
 from marpipe.operators.fdk import fdk
 
 BINNED_PIXEL_MM = 0.65
@@ -23,14 +21,6 @@ def bin_size(scan: Projections) -> int:
     """Finer pixels than a wire needs would only add noise, time and memory."""
     sides = scan.shape[1:]
     return max(1, int(min(BINNED_PIXEL_MM / scan.geometry.pixel_at_isocenter_mm, max(sides) / FEWEST_BINS, *sides)))
-
-
-def binned(scan: Projections, size: int) -> Projections:
-    """Squares of pixels averaged into one, on the device that computes. What does not fill a square is dropped."""
-    _, rows, columns = scan.shape
-    geometry = scan.geometry.window(range(0, rows - size + 1, size), range(0, columns - size + 1, size))
-    values = move(scan.values.detach(), compute_device(scan.values))
-    return Projections(values if size == 1 else F.avg_pool2d(values, size), geometry, water_per_mm=scan.water_per_mm)
 
 
 def first_reconstruction(scan: Projections) -> Volume:
@@ -68,16 +58,3 @@ def noise_in_air(values: Tensor, *, order: int) -> Tensor:
     some = values[:: -(-len(values) // _NOISE_VIEWS)]
     steps = some.diff(order, dim=2, append=some[..., -1:].expand(-1, -1, order)).abs_().mul_((some / -2).exp_())
     return steps.median() / (0.6745 * math.comb(2 * order, order) ** 0.5)
-
-
-def binned_mask(mask: Tensor, size: int) -> Tensor:
-    """The squares of `binned` that hold any pixel of the mask."""
-    return mask if size == 1 else mask.unfold(1, size, size).unfold(2, size, size).any(dim=(3, 4))
-
-
-def unbinned(values: Tensor, size: int, rows: int, columns: int, mode: str = "bilinear") -> Tensor:
-    """Binned values interpolated back to the detector's own pixels."""
-    if size > 1:
-        values = F.interpolate(values[:, None], scale_factor=size, mode=mode)[:, 0]
-        values = F.pad(values, (0, columns % size, 0, rows % size), "replicate")
-    return values

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from marpipe.core.geometry import Geometry
 from marpipe.core.grid import Grid
+from marpipe.filters.morphology import bounding_box
 from marpipe.operators.projection import line_integrals
-from marpipe.segment.morphology import bounding_box
 
 VOTING_VIEWS = 48
 QUORUM = 0.15  # the share of all views that must see a voxel, if every one of them agrees

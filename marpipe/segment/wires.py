@@ -5,7 +5,7 @@ import torch.nn.functional as F
 
 from marpipe.core.data import AIR_HU, Projections
 from marpipe.core.grid import Grid
-from marpipe.segment.morphology import dilate
+from marpipe.filters.morphology import dilate
 from marpipe.segment.votes import QUORUM, Poll
 
 LINE_REACH_PIXELS = 2

@@ -9,8 +9,8 @@ from marpipe.core.data import Volume
 from marpipe.core.errors import MarpipeError
 from marpipe.core.geometry import Geometry
 from marpipe.core.stage import Seed, stage
+from marpipe.physics.materials import Metal
 from marpipe.simulate.implants import Implants
-from marpipe.simulate.materials import Metal
 from marpipe.simulate.placement import place_implants
 from marpipe.simulate.scan import metal_trace
 

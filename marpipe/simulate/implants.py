@@ -14,7 +14,7 @@ from marpipe.core.data import Volume
 from marpipe.core.device import compute_device
 from marpipe.core.grid import Grid
 from marpipe.core.stage import stage
-from marpipe.simulate.materials import Metal
+from marpipe.physics.materials import Metal
 from marpipe.simulate.shapes import Shape
 
 _MASK_SAMPLE_MM = 0.2

@@ -11,8 +11,8 @@ from marpipe.core.errors import MarpipeError
 from marpipe.core.grid import Triple
 from marpipe.core.stage import stage
 from marpipe.io.meshes import Mesh
+from marpipe.physics.materials import Metal
 from marpipe.simulate.implants import Implant, Implants
-from marpipe.simulate.materials import Metal
 from marpipe.simulate.shapes import Shape
 
 _VOXELS = 1e6

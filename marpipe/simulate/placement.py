@@ -10,11 +10,11 @@ from pydantic import NonNegativeInt, PositiveFloat
 from marpipe.core.data import Volume
 from marpipe.core.stage import Seed, stage
 from marpipe.io.meshes import Mesh
+from marpipe.physics.materials import Metal
 from marpipe.simulate import fitting
 from marpipe.simulate.bone import Bone, NoBoneError
 from marpipe.simulate.fitting import Fit
 from marpipe.simulate.implants import Implant, Implants
-from marpipe.simulate.materials import Metal
 from marpipe.simulate.mesh_shape import MeshShape
 from marpipe.simulate.prosthesis import fit_prosthesis
 from marpipe.simulate.shapes import Nail, Plate

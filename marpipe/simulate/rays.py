@@ -9,8 +9,8 @@ from torch.nn.functional import avg_pool2d
 
 from marpipe.core.geometry import Geometry
 from marpipe.operators.projection import line_integrals
+from marpipe.physics.spectrum import Beam
 from marpipe.simulate.implants import Implant, Implants
-from marpipe.simulate.spectrum import Beam
 from marpipe.simulate.tissue import Tissue, tissue_attenuation_per_mm
 
 _SUBRAY_MM = 0.33  # three rays across the thinnest wire

@@ -8,21 +8,20 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from marpipe.core.data import WATER_PER_MM, Projections, Trace, Volume
+from marpipe.core.data import TRACE_THRESHOLD, WATER_PER_MM, Projections, Trace, Volume
 from marpipe.core.device import compute_device
 from marpipe.core.display import Listed
 from marpipe.core.geometry import Geometry
 from marpipe.core.progress import track
 from marpipe.core.stage import Seed, stage
-from marpipe.simulate.detector import blurred, counted, line_integral, scattered
+from marpipe.physics.detector import blurred, counted, line_integral, scattered
+from marpipe.physics.spectrum import monochromatic_beam, tube_beam
 from marpipe.simulate.implants import Implants
 from marpipe.simulate.rays import MetalShadow, tissue_transmission
-from marpipe.simulate.spectrum import monochromatic_beam, tube_beam
 from marpipe.simulate.tissue import Tissue
 
 Kilovolts = Annotated[float, Field(ge=40, le=150)]
 
-TRACE_THRESHOLD = 0.05
 _LIMB_MM = 100.0  # the water that stands in for a limb
 _PIXELS_AT_ONCE = {"cpu": 2**20, "cuda": 2**22}
 

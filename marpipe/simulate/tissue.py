@@ -10,9 +10,9 @@ from marpipe.core.data import Volume
 from marpipe.core.geometry import Geometry
 from marpipe.core.grid import Grid
 from marpipe.operators.projection import line_integrals
+from marpipe.physics.materials import relative_to_water
+from marpipe.physics.spectrum import Beam
 from marpipe.simulate.implants import Implant, sample, voxel_centers
-from marpipe.simulate.materials import relative_to_water
-from marpipe.simulate.spectrum import Beam
 
 BODY_HU = -500
 BONE_HU = 150

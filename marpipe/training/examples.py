@@ -10,13 +10,13 @@ from torch import Tensor
 from marpipe.core.data import Projections, Trace
 from marpipe.core.errors import MarpipeError
 from marpipe.core.geometry import Geometry
+from marpipe.filters.morphology import dilate
 from marpipe.inpaint.halo import remove_halo
 from marpipe.inpaint.score import condition_on, project_prior
 from marpipe.models.model import Batch
-from marpipe.segment.morphology import dilate
-from marpipe.simulate.detector import add_noise
 from marpipe.simulate.implants import Implants
 from marpipe.simulate.masks import band_mask, circle_mask, real_rays
+from marpipe.simulate.noise import add_noise
 from marpipe.simulate.placement import place_implants
 from marpipe.simulate.scan import Simulation, metal_trace, simulate_scan
 from marpipe.training.scenes import Scene, draw_seed, log_uniform

@@ -8,7 +8,7 @@ from marpipe.core.device import compute_device
 from marpipe.core.grid import Grid
 from marpipe.core.stage import stage
 from marpipe.correct import Correction
-from marpipe.segment.morphology import dilate
+from marpipe.filters.morphology import dilate
 from marpipe.virtual_scan.hardening import hardening_streaks
 from marpipe.virtual_scan.metal import SMALLEST_PART_MM3, bright_parts, solid_metal
 from marpipe.virtual_scan.moire import moire

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from marpipe.core.data import AIR_HU
 from marpipe.core.grid import Grid
-from marpipe.segment.morphology import dilate_mm
+from marpipe.filters.morphology import dilate_mm
 from marpipe.virtual_scan.scanner import VirtualScanner
 
 TISSUE_HU = 500.0  # about what the metal displaced

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from marpipe.core.grid import Grid
-from marpipe.segment.morphology import bounding_box, dilate_mm, large_parts
+from marpipe.filters.morphology import bounding_box, dilate_mm, large_parts
 
 SMALLEST_PART_MM3 = 2.0
 # A voxel under this share of the brightest one within reach is that one's glow, or lies outside its blurred edge.

@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from marpipe.segment.morphology import smoothed
+from marpipe.filters.blur import smoothed
 
 FINE_VOXELS, POWER_VOXELS = 0.8, 2.0
 NOISE_QUANTILE, NOISE_MARGIN = 0.25, 1.5

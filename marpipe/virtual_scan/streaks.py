@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from marpipe.core.grid import Grid
+from marpipe.filters.blur import smoothed, smoothed_mm
 from marpipe.inpaint.linear import linear_fill
-from marpipe.segment.morphology import smoothed, smoothed_mm
 from marpipe.virtual_scan.scanner import VirtualScanner
 
 DOUBT_REACH_MM, PRIOR_REACH_MM = 4.0, 3.0

@@ -4,7 +4,8 @@ import torch
 from scipy import ndimage
 
 import marpipe as mp
-from marpipe.segment.morphology import bounding_box, dilate, erode, large_parts, smoothed
+from marpipe.filters.blur import smoothed
+from marpipe.filters.morphology import bounding_box, dilate, erode, large_parts
 from marpipe.simulate.shapes import Bead, Screw, Wire
 
 

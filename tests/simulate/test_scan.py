@@ -3,11 +3,11 @@ import pytest
 import torch
 
 import marpipe as mp
-from marpipe.simulate.detector import blurred
+from marpipe.physics.detector import blurred
+from marpipe.physics.materials import ENERGIES_KEV, attenuation_per_mm, reference_kev, relative_to_water
+from marpipe.physics.spectrum import tube_photons
 from marpipe.simulate.fitting import frame
-from marpipe.simulate.materials import ENERGIES_KEV, attenuation_per_mm, reference_kev, relative_to_water
 from marpipe.simulate.shapes import Bead, Wire
-from marpipe.simulate.spectrum import tube_photons
 
 IDEAL = {"photons": None, "scatter": 0, "blur_mm": 0, "polychromatic": False}
 NO_METAL = mp.Implants()

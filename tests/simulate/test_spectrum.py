@@ -5,8 +5,8 @@ import pytest
 import torch
 from scipy.optimize import brentq
 
-from marpipe.simulate.materials import ENERGIES_KEV, attenuation_per_mm, reference_kev
-from marpipe.simulate.spectrum import Beam, tube_beam, tube_photons
+from marpipe.physics.materials import ENERGIES_KEV, attenuation_per_mm, reference_kev
+from marpipe.physics.spectrum import Beam, tube_beam, tube_photons
 
 # NIST's mass energy-absorption coefficients of air: keV, cm^2/g.
 AIR = {10: 4.742, 15: 1.334, 20: 0.5389, 30: 0.1537, 40: 0.06833, 50: 0.04098, 60: 0.03041, 80: 0.02407, 100: 0.02325}

@@ -4,16 +4,11 @@ import math
 
 import numpy as np
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, pad
 
-from marpipe.core.data import Projections
-from marpipe.core.device import compute_device
 from marpipe.core.geometry import Geometry
-from marpipe.core.stage import Seed, stage
-from marpipe.operators.slabs import by_slabs
-from marpipe.simulate.spectrum import MAX_LINE_INTEGRAL
+from marpipe.physics.spectrum import MAX_LINE_INTEGRAL
 
 SCATTER_SPREAD_MM = 50
 _SCATTER_CELLS = 32
@@ -55,20 +50,3 @@ def counted(intensity: Tensor, photons: float, electronic_noise: float, generato
 def line_integral(intensity: Tensor) -> Tensor:
     """-log(I / I0), kept finite."""
     return intensity.clamp(min=math.exp(-MAX_LINE_INTEGRAL)).log_().neg_()
-
-
-@stage
-def add_noise(
-    scan: Projections, *, photons: PositiveFloat = 1e5, electronic_noise: NonNegativeFloat = 0, seed: Seed = 0
-) -> Projections:
-    """Add counting noise to a noise-free scan.
-
-    `photons` is a pixel's mean count in air, and `electronic_noise` the readout's standard deviation in photons.
-    """
-    device = compute_device(scan.values)
-    generator = torch.Generator(device).manual_seed(seed)
-
-    def noisy(values: Tensor) -> Tensor:
-        return line_integral(counted(values.neg().exp_(), photons, electronic_noise, generator))
-
-    return scan.with_values(by_slabs(noisy, scan.values.to(device)))

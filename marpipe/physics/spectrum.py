@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from marpipe.core.data import WATER_PER_MM
-from marpipe.simulate.materials import ENERGIES_KEV, attenuation_per_mm, reference_kev
+from marpipe.physics.materials import ENERGIES_KEV, attenuation_per_mm, reference_kev
 
 _ANODE_MM = 0.008  # the tungsten that photons cross on their way out of the anode
 _K_EDGE_KEV = 69.525

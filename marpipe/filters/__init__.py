@@ -1,0 +1,1 @@
+"""Blurs, morphology, boxes and binning."""

@@ -1,0 +1,1 @@
+"""Materials, spectra, scatter and the detector: one model, for simulating and for fitting."""
