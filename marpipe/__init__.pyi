@@ -74,7 +74,6 @@ from .operators.engines.tigre_formats import scan_from_tigre as scan_from_tigre
 from .operators.engines.tigre_formats import scan_to_tigre as scan_to_tigre
 from .operators.engines.tigre_formats import volume_from_tigre as volume_from_tigre
 from .operators.engines.tigre_formats import volume_to_tigre as volume_to_tigre
-from .operators.fdk import fdk as fdk
 from .operators.projection import project as project
 from .pipeline.datasets import fetch_data as fetch_data
 from .pipeline.graph import Plan as Plan
@@ -91,6 +90,7 @@ from .preprocess.geometry_summary import draw_geometry as draw_geometry
 from .preprocess.load import load_scan as load_scan
 from .preprocess.load import make_scan as make_scan
 from .preprocess.thinning import thin_geometry as thin_geometry
+from .reconstruction.fdk import fdk as fdk
 from .segment.learned import segment_learned as segment_learned
 from .segment.threshold import segment_threshold as segment_threshold
 from .segment.threshold import widen_trace as widen_trace

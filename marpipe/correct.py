@@ -20,10 +20,10 @@ from marpipe.inpaint.restore import restore_metal
 from marpipe.inpaint.saturation import complete_metal, model_metal
 from marpipe.inpaint.score import inpaint_score
 from marpipe.operators.backprojection import Shape, Spacing
-from marpipe.operators.fdk import fdk
 from marpipe.operators.memory import require_host_memory
-from marpipe.operators.ramp import Filter
 from marpipe.preprocess.contradictions import LARGEST_INTEGRAL
+from marpipe.reconstruction.fdk import fdk
+from marpipe.reconstruction.ramp import Filter
 from marpipe.segment.learned import segment_learned, too_coarse
 from marpipe.segment.threshold import widen_trace
 

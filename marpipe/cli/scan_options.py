@@ -57,7 +57,7 @@ class ScanOptions:
     def load(self, path: Path) -> "Projections":
         """The scan, after saying what was assumed in reading it."""
         from marpipe.core.progress import announce
-        from marpipe.operators.orbit import Orbit
+        from marpipe.reconstruction.orbit import Orbit
 
         images = marpipe.read_images(
             path,

@@ -13,7 +13,7 @@ from marpipe.filters.blur import smoothed
 from marpipe.filters.morphology import dilate, erode
 from marpipe.inpaint.patches import Detrend, Patches
 from marpipe.inpaint.saturation import model_metal
-from marpipe.segment.survey import bin_size, noise_in_air
+from marpipe.reconstruction.survey import bin_size, noise_in_air
 
 # Flat metal. Heights are line integrals.
 THICKEST = 2.4  # about 5 mm of steel

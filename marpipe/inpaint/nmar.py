@@ -11,7 +11,7 @@ from marpipe.filters.blur import smoothed
 from marpipe.inpaint.common import fill_trace
 from marpipe.inpaint.linear import linear_fill
 from marpipe.inpaint.prior import reproject
-from marpipe.segment.survey import bin_size, first_reconstruction
+from marpipe.reconstruction.survey import bin_size, first_reconstruction
 
 
 @stage

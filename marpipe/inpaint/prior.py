@@ -14,12 +14,12 @@ from marpipe.core.grid import Grid
 from marpipe.core.stage import stage
 from marpipe.filters.blur import smoothed
 from marpipe.filters.morphology import dilate
-from marpipe.inpaint import prior_grids
 from marpipe.inpaint.common import fill_trace, known_pixels
-from marpipe.inpaint.prior_solver import Level, Rays, fit_volume
 from marpipe.operators.biharmonic.fill import biharmonic_fill
 from marpipe.operators.projection import line_integrals, project
-from marpipe.segment.survey import lengthened
+from marpipe.reconstruction import grids
+from marpipe.reconstruction.solver import Level, Rays, fit_volume
+from marpipe.reconstruction.survey import lengthened
 
 _OUTLINE = Level(across=32, along=32, steps=16, edge=2.6, rates=(0.3, 0.3))
 _SETTLING = replace(_OUTLINE, steps=8)
@@ -95,9 +95,7 @@ def reproject(prior: Volume, scan: Projections) -> Tensor:
     """The prior's line integrals (views, rows, columns) along the scan's rays."""
     geometry = scan.geometry
     # Rays closer than half a voxel add nothing, so a fine detector is sampled sparsely and interpolated.
-    row_step, column_step = (
-        max(1, int(count / 2)) for count in prior_grids.pixels_per_voxel(geometry, prior.spacing_mm)
-    )
+    row_step, column_step = (max(1, int(count / 2)) for count in grids.pixels_per_voxel(geometry, prior.spacing_mm))
     if row_step == column_step == 1:
         return project(prior, geometry, water_per_mm=scan.water_per_mm).values
     rows = range(-row_step, geometry.rows + row_step, row_step)
@@ -116,23 +114,23 @@ def _typical_attenuation(values: Tensor, field_mm: float) -> float:
 
 def _outline(rays: Rays) -> tuple[Tensor, Grid]:
     """A rough volume on a grid far wider than the field of view, cropped to what it found."""
-    spacing_mm = prior_grids.voxel_size_mm(rays.geometry, _OUTLINE)
-    coarse = prior_grids.binned(rays, spacing_mm)
+    spacing_mm = grids.voxel_size_mm(rays.geometry, _OUTLINE)
+    coarse = grids.binned(rays, spacing_mm)
     values, geometry = lengthened(coarse.values, coarse.geometry, _LENGTHENING)  # the object goes on past the beam
     long_rays = Rays(values, torch.ones_like(values), geometry)
-    grid = prior_grids.widest_grid(long_rays.geometry, spacing_mm)
+    grid = grids.widest_grid(long_rays.geometry, spacing_mm)
     volume = fit_volume(rays.values.new_zeros(grid.shape), grid, long_rays, _OUTLINE)
-    box = prior_grids.occupied_box(volume > _AIR, grid, rays.geometry)
+    box = grids.occupied_box(volume > _AIR, grid, rays.geometry)
     return volume[box], grid.cropped(box)
 
 
 def _refined(volume: Tensor, grid: Grid, rays: Rays, level: Level, width: float = math.inf) -> tuple[Tensor, Grid]:
     """The volume on this level's voxels, fitted again within `width` fields of view."""
-    spacing_mm = prior_grids.voxel_size_mm(rays.geometry, level)
-    grid = prior_grids.resampled_grid(grid, spacing_mm)
+    spacing_mm = grids.voxel_size_mm(rays.geometry, level)
+    grid = grids.resampled_grid(grid, spacing_mm)
     volume = functional.interpolate(volume[None, None], grid.shape, mode="trilinear")[0, 0]
-    inner = prior_grids.central_box(grid, width * rays.geometry.field_of_view_mm[1])
-    start, rays = volume[inner].clone(), prior_grids.binned(rays, spacing_mm)
+    inner = grids.central_box(grid, width * rays.geometry.field_of_view_mm[1])
+    start, rays = volume[inner].clone(), grids.binned(rays, spacing_mm)
     if start.shape != volume.shape:  # what lies further out stays as it is, and is taken off the rays
         volume[inner] = 0
         rays = replace(rays, values=rays.values - line_integrals(volume, grid, rays.geometry))

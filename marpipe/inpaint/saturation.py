@@ -15,7 +15,7 @@ from marpipe.filters.binning import binned, binned_mask, unbinned
 from marpipe.filters.morphology import bounding_box, dilate
 from marpipe.operators.backprojection import backproject_values
 from marpipe.operators.projection import line_integrals
-from marpipe.segment.survey import taller_grid
+from marpipe.reconstruction.survey import taller_grid
 from marpipe.segment.votes import QUORUM, voting_views
 
 LOWEST_CEILING = 2.0  # over the tissue; thin metal's highest reading is no ceiling

@@ -10,7 +10,7 @@ from marpipe.core.geometry import Geometry
 from marpipe.core.poses import fit_circle
 from marpipe.core.stage import stage
 from marpipe.io.images import require_suffix
-from marpipe.operators.orbit import Orbit
+from marpipe.reconstruction.orbit import Orbit
 
 SKETCH_LINES = 21
 _MARKS = {"detector, first view": "=", "field of view": ".", "source": "o", "source, first view": "S"}

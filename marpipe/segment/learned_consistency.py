@@ -14,7 +14,7 @@ from marpipe.core.progress import announce
 from marpipe.filters.binning import binned, unbinned
 from marpipe.filters.morphology import dilate, erode
 from marpipe.operators.backprojection import backproject_values
-from marpipe.segment.survey import first_reconstruction
+from marpipe.reconstruction.survey import first_reconstruction
 from marpipe.segment.threshold import bright_trace
 from marpipe.segment.votes import QUORUM, Poll, shadow, voting_views
 from marpipe.segment.wires import stands_out

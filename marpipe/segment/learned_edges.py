@@ -7,7 +7,7 @@ from marpipe.filters.binning import unbinned
 from marpipe.filters.blur import smoothed
 from marpipe.filters.morphology import dilate
 from marpipe.operators.biharmonic.fill import biharmonic_fill
-from marpipe.segment.survey import noise_in_air
+from marpipe.reconstruction.survey import noise_in_air
 
 REACHES_PIXELS = (2, 1)  # how far the edge may move outwards in each pass
 FILL_ERROR = 0.005  # of the smooth fill, a pixel or two from known ones

@@ -13,7 +13,7 @@ from marpipe.core.grid import Grid
 from marpipe.core.stage import stage
 from marpipe.filters.binning import binned
 from marpipe.filters.morphology import dilate, erode, large_parts
-from marpipe.segment.survey import bin_size, first_reconstruction
+from marpipe.reconstruction.survey import bin_size, first_reconstruction
 from marpipe.segment.votes import shadow, voting_views
 from marpipe.segment.wires import LineVote, faint_in_air, follow_wires, stands_out
 

@@ -7,8 +7,8 @@ from marpipe.core.data import AIR_HU, WATER_PER_MM, Projections
 from marpipe.core.geometry import Geometry
 from marpipe.core.grid import Grid
 from marpipe.filters.morphology import bounding_box
-from marpipe.operators.fdk import fdk
 from marpipe.operators.projection import line_integrals
+from marpipe.reconstruction.fdk import fdk
 
 DISTANCE = 100  # in widths of the CT; so nearly parallel a beam keeps the slices apart
 FEWEST_VIEWS = 91

@@ -5,7 +5,7 @@ from scipy.spatial.transform import Rotation
 
 import marpipe as mp
 from marpipe.inpaint.prior import reproject
-from marpipe.inpaint.prior_smoothing import EdgeDiffusion
+from marpipe.reconstruction.diffusion import EdgeDiffusion
 
 # Centre (x, y, z) and radii in mm, and added attenuation per mm. The first is a limb longer than the beam.
 LIMB = [((0, 0, 0), (58, 50, 400), 0.02), ((12, 5, 45), (20, 16, 42), 0.012), ((8, 0, -45), (24, 18, 40), 0.012)]

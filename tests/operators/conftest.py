@@ -7,7 +7,8 @@ import torch
 from scipy.spatial.transform import Rotation
 
 import marpipe as mp
-from marpipe.operators import fdk, kernels
+from marpipe.operators import kernels
+from marpipe.reconstruction import fdk
 
 
 @pytest.fixture(params=["numba", "triton"])

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import marpipe as mp
-from marpipe.operators.ramp import TAIL, WINDOWS, knots, ramp_matrix
+from marpipe.reconstruction.ramp import TAIL, WINDOWS, knots, ramp_matrix
 
 pytestmark = pytest.mark.usefixtures("compiled")
 

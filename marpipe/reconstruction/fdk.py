@@ -10,9 +10,9 @@ from marpipe.core.device import compute_device
 from marpipe.core.stage import stage
 from marpipe.operators.backprojection import Shape, Spacing, sum_views
 from marpipe.operators.engines.registry import OTHER_ENGINES, Engine
-from marpipe.operators.filtering import filtering_for
 from marpipe.operators.memory import require_host_memory
-from marpipe.operators.ramp import Filter
+from marpipe.reconstruction.filtering import filtering_for
+from marpipe.reconstruction.ramp import Filter
 
 PRODUCT_TYPES = {"cpu": torch.float32, "cuda": torch.float16}  # of the filter's matrix product
 

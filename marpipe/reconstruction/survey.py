@@ -9,7 +9,7 @@ from torch import Tensor
 from marpipe.core.data import Projections, Volume
 from marpipe.core.geometry import Geometry
 from marpipe.core.grid import Grid
-from marpipe.operators.fdk import fdk
+from marpipe.reconstruction.fdk import fdk
 
 BINNED_PIXEL_MM = 0.65
 LARGEST_VOXEL_MM = 0.85

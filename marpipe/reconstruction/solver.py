@@ -9,9 +9,9 @@ from torch import Tensor
 
 from marpipe.core.geometry import Geometry
 from marpipe.core.grid import Grid
-from marpipe.inpaint.prior_smoothing import EdgeDiffusion
 from marpipe.operators.backprojection import backproject_values
 from marpipe.operators.projection import line_integrals
+from marpipe.reconstruction.diffusion import EdgeDiffusion
 
 _SUBSET_VIEWS = 15
 _STEP = 0.43  # the preconditioned operator's norm is about 2, and momentum turns unstable above a step of 0.5

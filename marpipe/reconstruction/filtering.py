@@ -5,9 +5,9 @@ import torch
 from torch.nn import functional
 
 from marpipe.core.geometry import Geometry
-from marpipe.operators.orbit import Orbit
-from marpipe.operators.ramp import TAIL, Filter, knots, ramp_matrix, tails
 from marpipe.operators.tables import remembered
+from marpipe.reconstruction.orbit import Orbit
+from marpipe.reconstruction.ramp import TAIL, Filter, knots, ramp_matrix, tails
 
 LEVELS = 17  # rows at which the weights are exact; they are so smooth that the rest are interpolated
 LEVEL_ROLL = np.tan(np.deg2rad(2))  # rows that lean less than this from the orbit's plane are filtered as they lie

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from marpipe.core.geometry import Geometry
 from marpipe.core.grid import Grid, Triple
-from marpipe.inpaint.prior_solver import Level, Rays
+from marpipe.reconstruction.solver import Level, Rays
 
 Box = tuple[slice, slice, slice]
 

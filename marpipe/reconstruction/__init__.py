@@ -1,0 +1,1 @@
+"""FDK, and the iterative solver."""
