@@ -8,10 +8,12 @@ from .core.grid import Grid as Grid
 from .core.results import Outcome as Outcome
 from .core.results import RunInfo as RunInfo
 from .core.stage import stage as stage
-from .correct import Correction as Correction
-from .correct import correct as correct
-from .correct import correction_steps as correction_steps
-from .correct import fill_metal as fill_metal
+from .correction.ct import correct_volume as correct_volume
+from .correction.ct import volume_correction_steps as volume_correction_steps
+from .correction.scan import Correction as Correction
+from .correction.scan import correct as correct
+from .correction.scan import correction_steps as correction_steps
+from .correction.scan import fill_metal as fill_metal
 from .evaluate.correction_report import write_correction_report as write_correction_report
 from .evaluate.figures import picture_projections as picture_projections
 from .evaluate.figures import picture_trace as picture_trace
@@ -37,7 +39,6 @@ from .evaluate.scores import score_volume as score_volume
 from .evaluate.sections import cut_sections as cut_sections
 from .evaluate.setting import describe_setting as describe_setting
 from .inpaint.biharmonic import inpaint_biharmonic as inpaint_biharmonic
-from .inpaint.frequency_split import blend_frequencies as blend_frequencies
 from .inpaint.halo import remove_halo as remove_halo
 from .inpaint.hidden_lines import recover_lines as recover_lines
 from .inpaint.linear import inpaint_linear as inpaint_linear
@@ -45,9 +46,6 @@ from .inpaint.mpn import inpaint_mpn as inpaint_mpn
 from .inpaint.nmar import inpaint_nmar as inpaint_nmar
 from .inpaint.prior import inpaint_prior as inpaint_prior
 from .inpaint.prior import multiview_prior as multiview_prior
-from .inpaint.restore import restore_metal as restore_metal
-from .inpaint.saturation import complete_metal as complete_metal
-from .inpaint.saturation import model_metal as model_metal
 from .inpaint.score import inpaint_score as inpaint_score
 from .inpaint.score import inpaint_score_samples as inpaint_score_samples
 from .inpaint.score_pc import inpaint_score_pc as inpaint_score_pc
@@ -61,6 +59,13 @@ from .io.stacks.images import Images as Images
 from .io.stacks.read import read_images as read_images
 from .io.volumes import read_volume as read_volume
 from .io.volumes import write_volume as write_volume
+from .metal.frequency_split import blend_frequencies as blend_frequencies
+from .metal.learned import segment_learned as segment_learned
+from .metal.restore import restore_metal as restore_metal
+from .metal.saturation import complete_metal as complete_metal
+from .metal.saturation import model_metal as model_metal
+from .metal.threshold import segment_threshold as segment_threshold
+from .metal.threshold import widen_trace as widen_trace
 from .operators.backprojection import backproject as backproject
 from .operators.engines.astra_formats import geometry_from_astra as geometry_from_astra
 from .operators.engines.astra_formats import geometry_to_astra as geometry_to_astra
@@ -91,9 +96,6 @@ from .preprocess.load import load_scan as load_scan
 from .preprocess.load import make_scan as make_scan
 from .preprocess.thinning import thin_geometry as thin_geometry
 from .reconstruction.fdk import fdk as fdk
-from .segment.learned import segment_learned as segment_learned
-from .segment.threshold import segment_threshold as segment_threshold
-from .segment.threshold import widen_trace as widen_trace
 from .simulate.coverage import place_implants_covering as place_implants_covering
 from .simulate.implants import Implant as Implant
 from .simulate.implants import Implants as Implants
@@ -118,5 +120,3 @@ from .simulate.scanner import circular_geometry as circular_geometry
 from .training.pack import make_pack as make_pack
 from .training.recipe import read_recipe as read_recipe
 from .training.train import train as train
-from .virtual_scan.correct import correct_volume as correct_volume
-from .virtual_scan.correct import volume_correction_steps as volume_correction_steps

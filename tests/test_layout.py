@@ -8,8 +8,8 @@ import marpipe
 from marpipe.pipeline.catalog import all_stages
 
 PACKAGE = Path(marpipe.__file__).parent
-ORDER = ["core", "io", "operators", "preprocess", "learning", "simulate", "segment", "inpaint", "correct"]
-ORDER += ["virtual_scan", "evaluate", "training", "pipeline", "cli", "__main__"]
+ORDER = ["core", "filters", "physics", "io", "operators", "reconstruction", "preprocess", "models", "metal"]
+ORDER += ["inpaint", "correction", "simulate", "evaluate", "training", "pipeline", "cli", "__main__"]
 TREES = {
     file.relative_to(PACKAGE): ast.parse(file.read_bytes())
     for file in PACKAGE.rglob("*.py")

@@ -8,7 +8,7 @@ import torch
 from marpipe.core.data import AIR_HU, Projections
 from marpipe.core.files import PathOrText
 from marpipe.core.stage import stage
-from marpipe.correct import Correction
+from marpipe.correction.scan import Correction
 from marpipe.evaluate.figures import Figure, Scale, detector_aspect, upright_view
 from marpipe.evaluate.report import Gallery, write_page
 from marpipe.preprocess.geometry_summary import describe_geometry

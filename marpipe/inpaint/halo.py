@@ -7,8 +7,8 @@ from torch import Tensor
 from marpipe.core.data import TRACE_THRESHOLD, Projections, Trace
 from marpipe.core.stage import stage
 from marpipe.inpaint.common import known_pixels
+from marpipe.metal.threshold import widen_trace
 from marpipe.operators.biharmonic.fill import biharmonic_fill
-from marpipe.segment.threshold import widen_trace
 
 OUTLIER_MEDIANS = 6  # four standard deviations of a normal distribution
 

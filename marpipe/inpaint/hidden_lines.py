@@ -12,7 +12,7 @@ from marpipe.filters.binning import binned, binned_mask, unbinned
 from marpipe.filters.blur import smoothed
 from marpipe.filters.morphology import dilate, erode
 from marpipe.inpaint.patches import Detrend, Patches
-from marpipe.inpaint.saturation import model_metal
+from marpipe.metal.saturation import model_metal
 from marpipe.reconstruction.survey import bin_size, noise_in_air
 
 # Flat metal. Heights are line integrals.

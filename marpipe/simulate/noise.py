@@ -8,6 +8,7 @@ from marpipe.core.data import Projections
 from marpipe.core.device import compute_device
 from marpipe.core.stage import Seed, stage
 from marpipe.operators.slabs import by_slabs
+from marpipe.physics.detector import counted, line_integral
 
 
 @stage

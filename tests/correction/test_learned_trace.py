@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import marpipe as mp
-from marpipe.segment import learned
+from marpipe.metal import learned
 from marpipe.simulate.shapes import Bead, Screw
 
 

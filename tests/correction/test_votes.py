@@ -2,7 +2,7 @@ import numpy as np
 import torch
 
 import marpipe as mp
-from marpipe.segment.votes import Poll
+from marpipe.metal.votes import Poll
 
 
 def test_a_poll_reads_the_pixel_that_a_voxel_projects_to():

@@ -13,10 +13,10 @@ from marpipe.core.grid import Grid
 from marpipe.core.stage import stage
 from marpipe.filters.binning import binned, binned_mask, unbinned
 from marpipe.filters.morphology import bounding_box, dilate
+from marpipe.metal.votes import QUORUM, voting_views
 from marpipe.operators.backprojection import backproject_values
 from marpipe.operators.projection import line_integrals
 from marpipe.reconstruction.survey import taller_grid
-from marpipe.segment.votes import QUORUM, voting_views
 
 LOWEST_CEILING = 2.0  # over the tissue; thin metal's highest reading is no ceiling
 BLIND_DEPTH = 0.5  # a ray this near the ceiling gives only the least that the metal can add

@@ -8,7 +8,7 @@ from marpipe.core.data import AIR_HU, Trace, Volume
 from marpipe.core.stage import stage
 from marpipe.filters.blur import smoothed_mm
 from marpipe.filters.morphology import dilate, dilate_mm
-from marpipe.inpaint.restore import locate_metal
+from marpipe.metal.restore import locate_metal
 
 BLOOM_VOXELS = 2
 

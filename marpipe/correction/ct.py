@@ -7,13 +7,13 @@ from marpipe.core.data import AIR_HU, WATER_PER_MM, Projections, Trace, Volume
 from marpipe.core.device import compute_device
 from marpipe.core.grid import Grid
 from marpipe.core.stage import stage
-from marpipe.correct import Correction
+from marpipe.correction.ct_hardening import hardening_streaks
+from marpipe.correction.ct_metal import SMALLEST_PART_MM3, bright_parts, solid_metal
+from marpipe.correction.ct_moire import moire
+from marpipe.correction.ct_scanner import VirtualScanner
+from marpipe.correction.ct_streaks import without_streaks
+from marpipe.correction.scan import Correction
 from marpipe.filters.morphology import dilate
-from marpipe.virtual_scan.hardening import hardening_streaks
-from marpipe.virtual_scan.metal import SMALLEST_PART_MM3, bright_parts, solid_metal
-from marpipe.virtual_scan.moire import moire
-from marpipe.virtual_scan.scanner import VirtualScanner
-from marpipe.virtual_scan.streaks import without_streaks
 
 METAL_HU = 2500.0
 CONTEXT_SLICES = 3  # each side of the metal

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from marpipe.core.grid import Grid
+from marpipe.correction.ct_scanner import VirtualScanner
 from marpipe.filters.blur import smoothed, smoothed_mm
 from marpipe.inpaint.linear import linear_fill
-from marpipe.virtual_scan.scanner import VirtualScanner
 
 DOUBT_REACH_MM, PRIOR_REACH_MM = 4.0, 3.0
 PASSES = 3

@@ -13,11 +13,11 @@ from marpipe.core.grid import Grid
 from marpipe.core.progress import announce
 from marpipe.filters.binning import binned, unbinned
 from marpipe.filters.morphology import dilate, erode
+from marpipe.metal.threshold import bright_trace
+from marpipe.metal.votes import QUORUM, Poll, shadow, voting_views
+from marpipe.metal.wires import stands_out
 from marpipe.operators.backprojection import backproject_values
 from marpipe.reconstruction.survey import first_reconstruction
-from marpipe.segment.threshold import bright_trace
-from marpipe.segment.votes import QUORUM, Poll, shadow, voting_views
-from marpipe.segment.wires import stands_out
 
 AGREEMENT = 0.85  # the share of the views that see a voxel which must have marked it
 HULL_SCALE = 3  # the hull's grid is this many times as wide and as coarse as the first reconstruction's

@@ -13,9 +13,9 @@ from marpipe.core.grid import Grid
 from marpipe.core.stage import stage
 from marpipe.filters.binning import binned
 from marpipe.filters.morphology import dilate, erode, large_parts
+from marpipe.metal.votes import shadow, voting_views
+from marpipe.metal.wires import LineVote, faint_in_air, follow_wires, stands_out
 from marpipe.reconstruction.survey import bin_size, first_reconstruction
-from marpipe.segment.votes import shadow, voting_views
-from marpipe.segment.wires import LineVote, faint_in_air, follow_wires, stands_out
 
 THRESHOLD_HU = 3000.0
 MARGIN_PIXELS = 1

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from marpipe.core.data import AIR_HU
 from marpipe.core.grid import Grid
+from marpipe.correction.ct_scanner import VirtualScanner
 from marpipe.filters.morphology import dilate_mm
-from marpipe.virtual_scan.scanner import VirtualScanner
 
 TISSUE_HU = 500.0  # about what the metal displaced
 BENDS = 0.04, 0.12, 0.35, 1.0  # where each term levels off, as shares of the longest path through metal

@@ -16,16 +16,16 @@ from marpipe.core.transfer import move
 from marpipe.filters.binning import binned, binned_mask, unbinned
 from marpipe.inpaint.halo import remove_halo
 from marpipe.inpaint.hidden_lines import recover_lines
-from marpipe.inpaint.restore import restore_metal
-from marpipe.inpaint.saturation import complete_metal, model_metal
 from marpipe.inpaint.score import inpaint_score
+from marpipe.metal.learned import segment_learned, too_coarse
+from marpipe.metal.restore import restore_metal
+from marpipe.metal.saturation import complete_metal, model_metal
+from marpipe.metal.threshold import widen_trace
 from marpipe.operators.backprojection import Shape, Spacing
 from marpipe.operators.memory import require_host_memory
 from marpipe.preprocess.contradictions import LARGEST_INTEGRAL
 from marpipe.reconstruction.fdk import fdk
 from marpipe.reconstruction.ramp import Filter
-from marpipe.segment.learned import segment_learned, too_coarse
-from marpipe.segment.threshold import widen_trace
 
 MOST_FILLED_PIXELS = 640  # along a side of the detector
 

@@ -8,7 +8,7 @@ from marpipe.core.device import compute_device
 from marpipe.core.grid import require_same_grid
 from marpipe.core.stage import stage
 from marpipe.filters.morphology import bounding_box, dilate_mm
-from marpipe.segment.votes import Poll, voting_views
+from marpipe.metal.votes import Poll, voting_views
 
 FAINTEST_HU = 1500.0  # over the tissue; a 1 mm titanium wire under coarse pixels
 MISSED_SHARE = 0.02  # of the views

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from marpipe.core.data import AIR_HU, Projections
 from marpipe.core.grid import Grid
 from marpipe.filters.morphology import dilate
-from marpipe.segment.votes import QUORUM, Poll
+from marpipe.metal.votes import QUORUM, Poll
 
 LINE_REACH_PIXELS = 2
 LINE_HEIGHT = 0.012  # over its surroundings, as a line integral; a 1 mm titanium wire gives about 0.05

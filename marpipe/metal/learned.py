@@ -14,13 +14,13 @@ from marpipe.core.progress import track
 from marpipe.core.stage import stage
 from marpipe.core.transfer import move
 from marpipe.filters.binning import binned
+from marpipe.metal.learned_consistency import consistent_trace
+from marpipe.metal.learned_edges import trimmed
+from marpipe.metal.threshold import MARGIN_PIXELS, THRESHOLD_HU, widen_trace
 from marpipe.models.batches import view_batches
 from marpipe.models.segmenter import MetalSegmenter
 from marpipe.models.weights import trained, weight_file
 from marpipe.reconstruction.survey import bin_size
-from marpipe.segment.learned_consistency import consistent_trace
-from marpipe.segment.learned_edges import trimmed
-from marpipe.segment.threshold import MARGIN_PIXELS, THRESHOLD_HU, widen_trace
 
 COARSEST_PIXEL_MM = 1.5  # at the isocentre; under coarser pixels than the training's, a whole limb looks like metal
 

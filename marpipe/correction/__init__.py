@@ -1,0 +1,1 @@
+"""The whole chain, for a scan and for a CT."""

@@ -1,0 +1,1 @@
+"""The metal: its trace, its visual hull and its volume."""

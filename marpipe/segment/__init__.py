@@ -1,1 +1,0 @@
-"""Finding metal in the volume and in the projections."""

@@ -1,1 +1,0 @@
-"""Correcting a CT whose projections are gone, by scanning it again in the computer."""
