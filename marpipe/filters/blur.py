@@ -1,6 +1,8 @@
 """Gaussian blurs, on any device."""
 
+import math
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -31,3 +33,26 @@ def smoothed_mm(
     for axis in axes:
         values = smoothed(values, sigma_mm / spacing_mm[axis], axes=(axis,))
     return values
+
+
+def widely_smoothed(images: torch.Tensor, sigma_mm: float, pixel_mm: tuple[float, float]) -> torch.Tensor:
+    """A Gaussian blur of the last two axes, whose cost does not grow with its width. The border's values continue."""
+    down, across = (
+        _through_cells(length, sigma_mm / pitch_mm, images.device)
+        for length, pitch_mm in zip(images.shape[-2:], pixel_mm, strict=True)
+    )
+    return down[1] @ (down[0] @ images @ across[0].T) @ across[1].T
+
+
+@lru_cache(maxsize=64)
+def _through_cells(length: int, sigma: float, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+    """The blur as two matrices: half of its variance on the way to a coarse row of cells, and half on the way back."""
+    half = sigma / math.sqrt(2)
+    cells = torch.arange(-4 * half, length + 4 * half, max(half, 0.5), dtype=torch.float64)
+    pixels = torch.arange(-math.ceil(8 * half), length + math.ceil(8 * half))
+    log_weights = -0.5 * ((cells[:, None] - pixels) / half) ** 2
+    gather = cells.new_zeros(len(cells), length).index_add_(1, pixels.clamp(0, length - 1), log_weights.softmax(1))
+    scatter = log_weights.T[(pixels >= 0) & (pixels < length)].softmax(1)
+    # Denormal numbers would slow the products down a hundredfold.
+    gather, scatter = (torch.where(part > 1e-9, part, 0).to(device, torch.float32) for part in (gather, scatter))
+    return gather, scatter
