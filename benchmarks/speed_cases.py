@@ -143,6 +143,12 @@ LIGHT: dict[str, Case] = {
     "scoring_regions": lambda i: {"reference": i.twin, "metal": i.metal},
     "score_trace": lambda i: {"trace": i.trace, "reference": i.trace},
     "score_projections": lambda i: {"filled": i.scan, "reference": i.clean, "trace": i.trace},
+    "score_delivered": lambda i: {
+        "volume": i.volume,
+        "reference": i.twin,
+        "regions": i.regions,
+        "implants": i.implants,
+    },
     "score_volume": _to_score,
     "score_volume whole": lambda i: {"volume": i.volume, "reference": i.twin},
     "picture_trace": lambda i: _to_fill(i, reference=i.trace),

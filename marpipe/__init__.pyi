@@ -15,6 +15,7 @@ from .correction.scan import correct as correct
 from .correction.scan import correction_steps as correction_steps
 from .correction.scan import fill_metal as fill_metal
 from .evaluate.correction_report import write_correction_report as write_correction_report
+from .evaluate.delivered import score_delivered as score_delivered
 from .evaluate.figures import picture_projections as picture_projections
 from .evaluate.figures import picture_trace as picture_trace
 from .evaluate.figures import picture_volume as picture_volume

@@ -19,6 +19,29 @@ class Style:
 nearest_one = partial(min, key=lambda value: abs(value - 1))
 
 # In the order of the tables' columns.
+DELIVERED = {
+    "delivered_rmse": Style(
+        "Error HU", 1, min, meaning="Root mean squared difference from the reference, with the metal in the volume."
+    ),
+    "delivered_dice": Style(
+        "Dice",
+        3,
+        max,
+        "[0, 1]",
+        "Overlap of the true metal with what stands above the reference by half of the nearest implant's brightness.",
+    ),
+    "shown": Style("Shown %", 0, max, "[0, 100]", "The least share of any one implant that is so found."),
+    "false_metal": Style(
+        "False metal %", 2, min, meaning="Voxels of the body that stand out like metal, over those of the true metal."
+    ),
+    "detail": Style(
+        "Detail",
+        2,
+        nearest_one,
+        "(-inf, inf)",
+        "The regression slope of the band from 0.4 to 1.2 mm on the reference's. Smoothing lowers it.",
+    ),
+}
 ERRORS = {
     "rmse": Style(
         "RMSE HU", 1, min, meaning="Root mean squared difference from the reference, before metal is put back."
@@ -52,7 +75,8 @@ QUALITIES = {
 }
 SECONDS = Style("Seconds", 2, None)
 STYLES = (
-    ERRORS
+    DELIVERED
+    | ERRORS
     | QUALITIES
     | {
         "recall": Style("Recall %", 2, max, "[0, 100]"),
@@ -68,6 +92,7 @@ REGIONS = {
     "near_metal": "the limb near the true metal, by default within 10 mm",
     "soft_tissue": "the limb's fat and muscle, clear of skin and bone",
     "bone_edges": "the steepest voxels of bone edges near metal",
+    "bone_near_metal": "the limb's bone within 3 mm of the true metal",
     "field_of_view": "all that was reconstructed, inside the body or not",
     "trace": "the pixels whose rays meet metal",
 }

@@ -65,7 +65,7 @@ def scoring_regions(
     limb = seen & (hu > BODY_HU) & ~left_out
     if not limb.any():
         raise MarpipeError("There is no body to score in the reference. Check that it is in HU and covers the limb.")
-    near = limb & _within_reach(fraction > 0, near_mm, grid)
+    near = limb & within_reach(fraction > 0, near_mm, grid)
 
     # Tissues are told apart on a smoothed reference, so that its noise does not choose the voxels.
     smooth = local_mean(hu, 3)
@@ -76,7 +76,7 @@ def scoring_regions(
     return Regions(grid, limb, near, left_out, soft_tissue, seen, seen & (fraction >= 0.5), edges, normals)
 
 
-def _within_reach(mask: torch.Tensor, reach_mm: float, grid: Grid) -> torch.Tensor:
+def within_reach(mask: torch.Tensor, reach_mm: float, grid: Grid) -> torch.Tensor:
     """An exact distance transform, one axis at a time, that looks no further than the reach."""
     near = torch.zeros_like(mask)
     if not mask.any():
