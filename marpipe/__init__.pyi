@@ -81,6 +81,7 @@ from .operators.engines.tigre_formats import scan_to_tigre as scan_to_tigre
 from .operators.engines.tigre_formats import volume_from_tigre as volume_from_tigre
 from .operators.engines.tigre_formats import volume_to_tigre as volume_to_tigre
 from .operators.projection import project as project
+from .physics.materials import Compound as Compound
 from .pipeline.datasets import fetch_data as fetch_data
 from .pipeline.graph import Plan as Plan
 from .pipeline.plan import check as check

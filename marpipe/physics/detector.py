@@ -1,29 +1,22 @@
-"""What happens between the patient and the numbers: scatter, blur and noise."""
+"""What the detector does to the beam that reaches it: blur, glare, lag and noise."""
 
 import math
+from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d, pad
+from torch.nn.functional import pad
 
 from marpipe.core.geometry import Geometry
+from marpipe.filters.blur import widely_smoothed
 from marpipe.physics.spectrum import MAX_LINE_INTEGRAL
 
-SCATTER_SPREAD_MM = 50
-_SCATTER_CELLS = 32
+GLARE = 0.06
+GLARE_MM = (4.0, 20.0)
+LAG = 0.02
+LAG_FADING = 0.3
+
 _MAX_POISSON_MEAN = 1e6  # above it the normal distribution is as good, and CUDA's counts could overflow
-
-
-def scattered(transmission: Tensor, geometry: Geometry) -> Tensor:
-    """Forward scatter, up to a factor: -I log I, spread by a Gaussian of 50 mm on the detector."""
-    cells = adaptive_avg_pool2d(transmission, _SCATTER_CELLS)
-    spreads = []
-    for pixels, pitch_mm in zip(geometry.shape[1:], geometry.pixel_mm, strict=True):
-        cell_centers = (np.arange(_SCATTER_CELLS) + 0.5) * pixels / _SCATTER_CELLS
-        apart_mm = np.subtract.outer(np.arange(pixels) + 0.5, cell_centers) * pitch_mm
-        spreads.append(cells.new_tensor(-0.5 * (apart_mm / SCATTER_SPREAD_MM) ** 2).softmax(dim=1))
-    return spreads[0] @ -cells.xlogy(cells) @ spreads[1].T
 
 
 def blurred(intensity: Tensor, geometry: Geometry, blur_mm: float) -> Tensor:
@@ -36,6 +29,38 @@ def blurred(intensity: Tensor, geometry: Geometry, blur_mm: float) -> Tensor:
             before, after = (padded.narrow(axis, start, intensity.shape[axis]) for start in (0, 2))
             intensity = intensity.lerp(before.lerp(after, 0.5), variance / steps)
     return intensity
+
+
+def with_glare(
+    intensity: Tensor, geometry: Geometry, glare: float | Tensor = GLARE, widths_mm: Sequence[float] = GLARE_MM
+) -> Tensor:
+    """(1 - glare) I + glare G * I, where G is the mean of Gaussians with these sigmas. Differentiable."""
+    veil = torch.stack([widely_smoothed(intensity, sigma_mm, geometry.pixel_mm) for sigma_mm in widths_mm]).mean(0)
+    return intensity + glare * (veil - intensity)
+
+
+class Lag:
+    """A panel that gives a share of each view's signal to the later views. Call it on the views in their order.
+
+        y_k = (1 - share) x_k + share h_k,  h_(k+1) = (1 - fading) h_k + fading x_k
+
+    It starts as if it had long seen the first view, h_0 = x_0, so air reads 1 throughout.
+    """
+
+    def __init__(self, share: float = LAG, fading: float = LAG_FADING) -> None:
+        self.share, self.fading = share, fading
+        self.held: Tensor | None = None
+
+    def __call__(self, intensity: Tensor) -> Tensor:
+        if self.share == 0:
+            return intensity
+        held = intensity[0] if self.held is None else self.held
+        views = []
+        for view in intensity:
+            views.append(view.lerp(held, self.share))
+            held = held.lerp(view, self.fading)
+        self.held = held
+        return torch.stack(views)
 
 
 def counted(intensity: Tensor, photons: float, electronic_noise: float, generator: torch.Generator) -> Tensor:

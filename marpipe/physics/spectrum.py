@@ -7,13 +7,17 @@ import numpy as np
 import torch
 
 from marpipe.core.data import WATER_PER_MM
-from marpipe.physics.materials import ENERGIES_KEV, attenuation_per_mm, reference_kev
+from marpipe.physics.materials import ENERGIES_KEV, Compound, absorption_edges_kev, attenuation_per_mm, reference_kev
+
+CSI_MM = 0.6
 
 _ANODE_MM = 0.008  # the tungsten that photons cross on their way out of the anode
 _K_EDGE_KEV = 69.525
 _K_LINES = {58.0: 0.288, 59.5: 0.501, 67.0: 0.167, 69.0: 0.044}  # keV: share of the K photons
 _K_YIELD = 20  # makes the lines about a tenth of a filtered 120 kV beam
 _QUADRATURE_ENERGIES = 8
+_ENERGIES_BETWEEN_EDGES = 5
+_LOWEST_EDGE_KEV = 25  # next to nothing below it gets through a patient
 _TABLE_STEP = 1 / 256
 MAX_LINE_INTEGRAL = 64  # exp(-64) is still a normal float32
 
@@ -28,6 +32,13 @@ def tube_photons(kv: float, aluminium_mm: float, copper_mm: float) -> np.ndarray
     return photons / photons.sum()
 
 
+def panel_response(csi_mm: float | None) -> np.ndarray:
+    """The signal of one photon at each of `ENERGIES_KEV`: E (1 - exp(-mu_CsI t)), or E for an ideal panel."""
+    if csi_mm is None:
+        return ENERGIES_KEV
+    return ENERGIES_KEV * -np.expm1(-csi_mm * attenuation_per_mm("caesium_iodide", ENERGIES_KEV))
+
+
 @dataclass(frozen=True, eq=False)
 class Beam:
     """Energies, and each one's share of the signal in air."""
@@ -35,7 +46,7 @@ class Beam:
     energies_kev: np.ndarray
     weights: np.ndarray
 
-    def attenuation_per_mm(self, material: str) -> np.ndarray:
+    def attenuation_per_mm(self, material: str | Compound) -> np.ndarray:
         return attenuation_per_mm(material, self.energies_kev)
 
     def through_water(self, thickness_mm: np.ndarray | float) -> np.ndarray:
@@ -66,11 +77,34 @@ def monochromatic_beam() -> Beam:
 
 
 @lru_cache(maxsize=256)
-def tube_beam(kv: float, aluminium_mm: float = 3.0, copper_mm: float = 0.1) -> Beam:
-    """The spectrum as an energy-integrating detector weighs it, reduced to a Gaussian quadrature in log energy."""
-    signal = tube_photons(kv, aluminium_mm, copper_mm) * ENERGIES_KEV
-    log_kev = np.log(ENERGIES_KEV / reference_kev())
+def tube_beam(
+    kv: float,
+    aluminium_mm: float = 3.0,
+    copper_mm: float = 0.1,
+    csi_mm: float | None = None,
+    materials: tuple[str | Compound, ...] = (),
+) -> Beam:
+    """The spectrum as the panel weighs it, reduced to a Gaussian quadrature in log energy.
+
+    A quadrature needs a smooth integrand, so each stretch between the K edges of `materials` gets its own. The panel's
+    edges need none, as they are in the weight.
+    """
+    signal = tube_photons(kv, aluminium_mm, copper_mm) * panel_response(csi_mm)
+    edges = {edge for material in materials for edge in absorption_edges_kev(material) if _LOWEST_EDGE_KEV < edge < kv}
+    stretches = np.digitize(ENERGIES_KEV, sorted(edges))
+    count = _ENERGIES_BETWEEN_EDGES if edges else _QUADRATURE_ENERGIES
+    parts = [_quadrature(signal / signal.sum() * (stretches == index), count) for index in range(len(edges) + 1)]
+    energies_kev, weights = np.concatenate(parts, axis=1)
+    return Beam(energies_kev, weights)
+
+
+def _quadrature(signal: np.ndarray, count: int) -> np.ndarray:
+    """Up to `count` energies, and below them their weights."""
+    signal, energies_kev = signal[signal > 0], ENERGIES_KEV[signal > 0]
+    if len(signal) <= count:
+        return np.stack([energies_kev, signal])
+    log_kev = np.log(energies_kev / reference_kev())
     # Golub and Welsch: the nodes are the eigenvalues of "times x" among the measure's orthonormal polynomials.
-    polynomials, _ = np.linalg.qr(np.sqrt(signal)[:, None] * np.vander(log_kev, _QUADRATURE_ENERGIES, increasing=True))
+    polynomials, _ = np.linalg.qr(np.sqrt(signal)[:, None] * np.vander(log_kev, count, increasing=True))
     nodes, vectors = np.linalg.eigh(polynomials.T @ (log_kev[:, None] * polynomials))
-    return Beam(reference_kev() * np.exp(nodes), vectors[0] ** 2)
+    return np.stack([reference_kev() * np.exp(nodes), signal.sum() * vectors[0] ** 2])
