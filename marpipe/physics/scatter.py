@@ -11,14 +11,15 @@ from marpipe.core.geometry import Geometry
 from marpipe.filters.blur import widely_smoothed
 
 # With no grid: scatter over primary for each unit of line integral, behind 100 mm of water in the paper's C-arm.
-REAL_SCATTER = 0.12
+REAL_SCATTER = 0.1
 FIELD_MM = 300.0
 
-_COHERENT_SHARE = 0.5
-_COHERENT_RADIANS = 0.08
-_COMPTON_SHARE = 3.5
-_COMPTON_RADIANS = 0.6
-_BUILD_UP = 0.1
+# Fitted to Monte Carlo runs in water, from a limb to a pelvis, with air gaps of 100 to 900 mm (docs/physics.md).
+_COHERENT_SHARE = 0.29
+_COHERENT_RADIANS = 0.092
+_COMPTON_SHARE = 3.54
+_COMPTON_RADIANS = 0.63
+_BUILD_UP = 0.227
 _LEAST_AIR_GAP_MM = 50.0  # scatter starts inside the patient, even if the detector touches the skin
 _CELLS_PER_SIGMA = 6
 _LEAST_INTENSITY = 1e-12
