@@ -16,6 +16,7 @@ from .correction.scan import correction_steps as correction_steps
 from .correction.scan import fill_metal as fill_metal
 from .evaluate.correction_report import write_correction_report as write_correction_report
 from .evaluate.delivered import score_delivered as score_delivered
+from .evaluate.delivered import score_over_baseline as score_over_baseline
 from .evaluate.figures import picture_projections as picture_projections
 from .evaluate.figures import picture_trace as picture_trace
 from .evaluate.figures import picture_volume as picture_volume
@@ -54,10 +55,13 @@ from .io.geometries import read_geometry as read_geometry
 from .io.geometry_writer import write_geometry as write_geometry
 from .io.meshes import Mesh as Mesh
 from .io.meshes import read_mesh as read_mesh
+from .io.metal_masks import read_metal_mask as read_metal_mask
 from .io.projections import read_projections as read_projections
 from .io.projections import write_projections as write_projections
 from .io.stacks.images import Images as Images
 from .io.stacks.read import read_images as read_images
+from .io.traces import read_trace as read_trace
+from .io.traces import write_trace as write_trace
 from .io.volumes import read_volume as read_volume
 from .io.volumes import write_volume as write_volume
 from .metal.frequency_split import blend_frequencies as blend_frequencies
@@ -98,6 +102,8 @@ from .preprocess.load import load_scan as load_scan
 from .preprocess.load import make_scan as make_scan
 from .preprocess.thinning import thin_geometry as thin_geometry
 from .reconstruction.fdk import fdk as fdk
+from .simulate.anatomy import load_anatomy as load_anatomy
+from .simulate.anatomy import prepare_anatomy as prepare_anatomy
 from .simulate.coverage import place_implants_covering as place_implants_covering
 from .simulate.implants import Implant as Implant
 from .simulate.implants import Implants as Implants
@@ -119,6 +125,7 @@ from .simulate.scan import Simulation as Simulation
 from .simulate.scan import metal_trace as metal_trace
 from .simulate.scan import simulate_scan as simulate_scan
 from .simulate.scanner import circular_geometry as circular_geometry
+from .simulate.texture import texture_bone as texture_bone
 from .training.pack import make_pack as make_pack
 from .training.recipe import read_recipe as read_recipe
 from .training.train import train as train

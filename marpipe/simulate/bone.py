@@ -1,5 +1,6 @@
 """Where the bone is, on a coarse copy of the volume that is cheap to probe."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -17,6 +18,8 @@ _JOINT_MM = 6
 _POINTS = 3000
 _MIN_BONE_MM3 = 500
 _SECTION_MM = 30  # the radius that takes in a shaft's whole cross-section
+_SITE_MM = 30  # a dental arch lies within this of its middle
+_MUSCLE_HU = 60
 _MARROW_MM = 45  # the widest gap that still counts as the inside of one bone
 
 
@@ -65,6 +68,32 @@ class Bone:
     def anchor(self) -> np.ndarray:
         """A random point of bone, the likelier the nearer it is to the isocentre."""
         return self._anchors[self._cumulative_odds.searchsorted(self.rng.random() * self._cumulative_odds[-1])]
+
+    def site(self, margin_mm: float) -> np.ndarray:
+        """The isocentre, or a point of bone if none is near it, moved to `margin_mm` inside the real slices."""
+        point = np.zeros(3) if np.linalg.norm(self._anchors, axis=1).min() < _SITE_MM else self.anchor().copy()
+        margin_mm = min(margin_mm, (self.high_mm - self.low_mm) / 2)
+        point[2] = np.clip(point[2], self.low_mm + margin_mm, self.high_mm - margin_mm)
+        return point
+
+    def share_at(self, points_mm: np.ndarray, full_hu: float) -> np.ndarray:
+        """How much like bone each point is: 0 in soft tissue, and 1 from `full_hu` up."""
+        return ((self.hu_at(points_mm) - _MUSCLE_HU) / (full_hu - _MUSCLE_HU)).clip(0, 1)
+
+    def search(self, score: Callable[..., np.ndarray], *bounds: tuple[float, float]) -> np.ndarray:
+        """The parameters of a template that scores best. `score` takes an array of candidates for each."""
+        from scipy.optimize import differential_evolution
+
+        return differential_evolution(
+            lambda candidates: -score(*candidates),
+            bounds,
+            popsize=40,
+            maxiter=50,
+            polish=False,
+            vectorized=True,
+            updating="deferred",
+            seed=self.rng,
+        ).x
 
     def middle(self, point_mm: np.ndarray) -> np.ndarray:
         """The middle of the bone's cross-section near a point, at the same z."""

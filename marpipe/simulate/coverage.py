@@ -9,7 +9,7 @@ from marpipe.core.data import Volume
 from marpipe.core.errors import MarpipeError
 from marpipe.core.geometry import Geometry
 from marpipe.core.stage import Seed, stage
-from marpipe.physics.materials import Metal
+from marpipe.physics.materials import Material
 from marpipe.simulate.implants import Implants
 from marpipe.simulate.placement import place_implants
 from marpipe.simulate.scan import metal_trace
@@ -27,7 +27,7 @@ def place_implants_covering(
     geometry: Geometry,
     *,
     coverage: tuple[Share, Share] = (0.08, 0.12),
-    material: Literal["mixed", Metal] = "mixed",
+    material: Literal["mixed"] | Material = "mixed",
     seed: Seed = 0,
 ) -> Implants:
     """Place implants whose true trace, averaged over the views, covers a chosen share of the detector.

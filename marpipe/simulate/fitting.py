@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from marpipe.physics.materials import Metal
 from marpipe.simulate.bone import Bone
 from marpipe.simulate.implants import CROSS_PRODUCT, move
 from marpipe.simulate.shapes import Bead, Nail, Plate, Screw, Shape, Wire
@@ -37,6 +38,18 @@ def frame(origin_mm: np.ndarray, z_axis: np.ndarray, towards_y: np.ndarray) -> n
     return pose
 
 
+def axes_of(turn: np.ndarray, pitch: np.ndarray) -> np.ndarray:
+    """The x, y and z axes, along a first axis, of frames that are pitched about x and then turned about z."""
+    across = np.stack([np.cos(turn), np.sin(turn), np.zeros_like(turn)], axis=-1)
+    back = np.stack([-np.sin(turn) * np.cos(pitch), np.cos(turn) * np.cos(pitch), np.sin(pitch)], axis=-1)
+    return np.stack([across, back, np.cross(across, back)])
+
+
+def draw_metal(rng: np.random.Generator, *metals: Metal) -> Metal:
+    """One of the metals. Name one twice to double its odds."""
+    return metals[rng.integers(len(metals))]
+
+
 def fit_bead(bone: Bone) -> Fit:
     """A marker in or beside the bone."""
     pose = np.eye(4)
@@ -49,7 +62,7 @@ def fit_wire(bone: Bone) -> Fit | None:
     point, outward = _crossing(bone, max_tilt_deg=50)
     if not bone.low_mm < point[2] + 100 * outward[2] < bone.high_mm:  # its tail would leave the real slices
         outward = -outward
-    if np.isnan(span := _span_mm(bone, point, outward)).any():
+    if np.isnan(span := span_mm(bone, point, outward)).any():
         return None
     tip_mm = span[0] - bone.rng.uniform(0, 8)
     length_mm = 20 * np.ceil((span[1] - tip_mm + bone.rng.uniform(40, 90)) / 20)
@@ -60,7 +73,7 @@ def fit_wire(bone: Bone) -> Fit | None:
 def fit_screw(bone: Bone) -> Fit | None:
     """A screw from cortex to cortex, with its head on the bone."""
     point, outward = _crossing(bone, max_tilt_deg=30)
-    far_mm, near_mm = _span_mm(bone, point, outward)
+    far_mm, near_mm = span_mm(bone, point, outward)
     if not near_mm - far_mm > 8:
         return None
     diameter_mm = bone.rng.choice(SCREW_DIAMETERS_MM[int(near_mm - far_mm > 45) : 1 + int((near_mm - far_mm) / 16)])
@@ -77,7 +90,7 @@ def fit_plate(bone: Bone) -> Fit | None:
     )
     center = bone.middle(np.append(anchor[:2], z_mm))
     head, tail = (bone.middle(center + np.array([0, 0, way * length_mm / 3])) for way in (-side, side))
-    pose = frame((head + center + tail) / 3, head - tail, _direction(rng, max_tilt_deg=0))
+    pose = frame((head + center + tail) / 3, head - tail, random_direction(rng, max_tilt_deg=0))
     width_mm, hole_mm = rng.uniform(13, 20), rng.choice(SCREW_DIAMETERS_MM[:2]) + 0.6
     flare_mm = rng.uniform(14, 22) if bone.has_joint or rng.random() < 0.3 else 0
     flat = Plate(length_mm, width_mm, rng.uniform(3, 5.5), hole_mm, flare_mm)
@@ -120,7 +133,7 @@ def fit_nail(bone: Bone) -> Fit | None:
     canal = np.array(middles[-len(stations_mm) :])
     # The shaft is narrow and the end near the joint is roomy, so the shaft counts for more.
     slope, center = np.polyfit(canal[:, 2] - canal[:, 2].mean(), canal, 1, w=np.linspace(1, 0.3, len(canal)))
-    pose = frame(center, slope, _direction(bone.rng, max_tilt_deg=0))
+    pose = frame(center, slope, random_direction(bone.rng, max_tilt_deg=0))
     on_axis = center + np.outer(canal[:, 2] - center[2], slope)
     walls_mm = np.array([bone.depth_mm(on_axis, way * pose[:3, axis], 45) for axis in (0, 1) for way in (-1, 1)])
     if (enclosed := np.isfinite(walls_mm).mean()) < 0.6:
@@ -134,7 +147,7 @@ def fit_nail(bone: Bone) -> Fit | None:
 def fit_locking_screw(bone: Bone, nail: Nail, pose: np.ndarray) -> Fit | None:
     """A screw through one of a nail's holes and both cortices."""
     point, outward = move(np.array([0, 0, bone.rng.choice(nail.holes_z_mm)]), pose), pose[:3, 0]
-    far_mm, near_mm = _span_mm(bone, point, outward)
+    far_mm, near_mm = span_mm(bone, point, outward)
     if not near_mm - far_mm > nail.diameter_mm:
         return None
     return _screw(bone, point + (near_mm + 3) * outward, outward, 4.5, near_mm + 3 - far_mm)
@@ -156,14 +169,14 @@ def _screw(bone: Bone, head_mm: np.ndarray, outward: np.ndarray, diameter_mm: fl
 def _crossing(bone: Bone, max_tilt_deg: float) -> tuple[np.ndarray, np.ndarray]:
     """A point well inside a bone, and a direction across the limb."""
     anchor = bone.anchor()
-    return 0.4 * anchor + 0.6 * bone.middle(anchor), _direction(bone.rng, max_tilt_deg)
+    return 0.4 * anchor + 0.6 * bone.middle(anchor), random_direction(bone.rng, max_tilt_deg)
 
 
-def _direction(rng: np.random.Generator, max_tilt_deg: float) -> np.ndarray:
+def random_direction(rng: np.random.Generator, max_tilt_deg: float) -> np.ndarray:
     turn, tilt = rng.uniform(0, 2 * np.pi), np.deg2rad(rng.uniform(-max_tilt_deg, max_tilt_deg))
     return np.array([np.cos(turn) * np.cos(tilt), np.sin(turn) * np.cos(tilt), np.sin(tilt)])
 
 
-def _span_mm(bone: Bone, point_mm: np.ndarray, direction: np.ndarray) -> np.ndarray:
+def span_mm(bone: Bone, point_mm: np.ndarray, direction: np.ndarray) -> np.ndarray:
     """Where a line through a point enters and leaves the bone."""
     return bone.depth_mm(point_mm, np.array([[-direction], [direction]])) * [-1, 1]

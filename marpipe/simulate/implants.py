@@ -14,7 +14,7 @@ from marpipe.core.data import Volume
 from marpipe.core.device import compute_device
 from marpipe.core.grid import Grid
 from marpipe.core.stage import stage
-from marpipe.physics.materials import Metal
+from marpipe.physics.materials import Material
 from marpipe.simulate.shapes import Shape
 
 _MASK_SAMPLE_MM = 0.2
@@ -30,7 +30,7 @@ class Implant:
 
     shape: Shape
     pose: np.ndarray
-    material: Metal
+    material: Material
 
     def __repr__(self) -> str:
         x, y, z = self.corners_mm.mean(axis=0)

@@ -8,19 +8,15 @@ from pydantic import NonNegativeInt, PositiveFloat
 from marpipe.core.data import AIR_HU, Volume
 from marpipe.core.errors import MarpipeError
 from marpipe.core.files import PathOrText
-from marpipe.core.progress import announce
 from marpipe.core.stage import Seed, stage
 from marpipe.io.volumes import read_volume
 from marpipe.simulate.limb_joint import find_joint_slice
 from marpipe.simulate.limb_masks import SKIN_HU, limb_masks
 from marpipe.simulate.phantom import knee_phantom
 from marpipe.simulate.pose import covering_grid, resample
+from marpipe.simulate.preparation import alone_in_air, faded_out, require_air, warn_of_metal
 
 Leg = Literal["largest", "left", "right"]
-
-_FADE_MM = 12
-_FADE_BLUR_MM = 3
-_METAL_HU = 3000  # above any bone, and below the 3071 at which many CTs are clipped
 
 
 @stage
@@ -53,11 +49,7 @@ def prepare_limb(
     joint_mm = z[occupied][[0, -1]].mean() if joint is None else z[joint]
 
     kept = limb.numpy()[np.abs(z - joint_mm) <= length_mm / 2 + limb.spacing_mm[0]]
-    if metal_mm3 := np.count_nonzero(kept > _METAL_HU) * np.prod(limb.spacing_mm):
-        announce(
-            f"Warning: {metal_mm3:.0f} mm³ of this limb exceed {_METAL_HU} HU, so it seems to hold metal. A simulated "
-            "scan takes that and its streaks for anatomy. To correct such a CT, use `marpipe correct --volume`."
-        )
+    warn_of_metal(kept, limb.spacing_mm)
     tissue = (kept > SKIN_HU).sum(axis=0)
     middle_y, middle_x = np.average(y, weights=tissue.sum(axis=1)), np.average(x, weights=tissue.sum(axis=0))
     rows, columns = np.nonzero((kept > AIR_HU).any(axis=0))
@@ -65,58 +57,20 @@ def prepare_limb(
     depth_mm, width_mm = (2 * (np.abs(at).max() + margin_mm) for at in (y[rows] - middle_y, x[columns] - middle_x))
     affine = np.eye(4)
     affine[:3, 3] = -middle_x, -middle_y, -joint_mm
-    return resample(_faded_out(limb), covering_grid((length_mm, depth_mm, width_mm), spacing_mm), affine)
+    return resample(faded_out(limb), covering_grid((length_mm, depth_mm, width_mm), spacing_mm), affine)
 
 
 def split_limbs(volume: Volume) -> list[Volume]:
     """Each substantial limb alone in air, largest first: cropped in the plane, in its own voxels and place."""
-    from scipy import ndimage
-
     hu = volume.numpy()
-    if hu.min() > SKIN_HU:
-        raise MarpipeError(
-            f"The volume shows no air: its lowest value is {hu.min():.4g}, and air is -1000 HU. "
-            "Give a CT in Hounsfield units that includes the limb's skin."
-        )
-    limbs = []
-    for mask in limb_masks(hu, volume.spacing_mm):
-        (outline,) = ndimage.find_objects(mask.any(axis=0).view(np.uint8))
-        box = (slice(None), *outline)  # every slice stays, so that only the CT's own ends are ever extended
-        center_mm = volume.grid.cropped(box).center_mm
-        alone = np.where(mask[box], np.maximum(hu[box], AIR_HU), AIR_HU)
-        limbs.append(
-            Volume(
-                alone, volume.spacing_mm, center_mm=center_mm, to_patient=volume.to_patient, real_z_mm=volume.real_z_mm
-            )
-        )
+    require_air(hu)
+    limbs = [alone_in_air(volume, mask) for mask in limb_masks(hu, volume.spacing_mm)]
     if not limbs:
         raise MarpipeError(
             f"The volume shows no limb: nothing in {volume.grid} is as dense and as thick as one. "
             "Check that its values are Hounsfield units and its spacing is in mm."
         )
     return limbs
-
-
-def _faded_out(limb: Volume) -> Volume:
-    """The limb with slices added at both ends, over which its detail fades: continued, it would draw stripes."""
-    from scipy import ndimage
-
-    step_mm, *pixel_mm = limb.spacing_mm
-    count = int(np.ceil(_FADE_MM / step_mm))
-    fade = np.sin(np.linspace(0, np.pi / 2, count + 1, dtype=np.float32)[1:, None, None]) ** 2
-    hu, sigma = limb.numpy(), np.divide(_FADE_BLUR_MM, pixel_mm)
-    ends = []
-    for last in hu[0], hu[-1]:
-        under_skin = ndimage.binary_erosion(last > SKIN_HU)  # the outline stays sharp
-        weight = ndimage.gaussian_filter(under_skin.astype(np.float32), sigma).clip(min=1e-6)
-        ends.append(last + fade * under_skin * (ndimage.gaussian_filter(last * under_skin, sigma) / weight - last))
-    return Volume(
-        np.concatenate([ends[0][::-1], hu, ends[1]]),
-        limb.spacing_mm,
-        center_mm=limb.grid.center_mm,
-        to_patient=limb.to_patient,
-        real_z_mm=limb.real_z_mm or limb.grid.z_span_mm,
-    )
 
 
 def _choose(limbs: list[Volume], leg: Leg) -> Volume:

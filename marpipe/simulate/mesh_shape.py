@@ -11,7 +11,7 @@ from marpipe.core.errors import MarpipeError
 from marpipe.core.grid import Triple
 from marpipe.core.stage import stage
 from marpipe.io.meshes import Mesh
-from marpipe.physics.materials import Metal
+from marpipe.physics.materials import Material
 from marpipe.simulate.implants import Implant, Implants
 from marpipe.simulate.shapes import Shape
 
@@ -60,7 +60,7 @@ def place_mesh(
     *,
     center_mm: Triple = (0, 0, 0),
     rotation_deg: Triple = (0, 0, 0),
-    material: Metal = "titanium",
+    material: Material = "titanium",
 ) -> Implants:
     """Put a mesh at a chosen place, alone or after other `implants`.
 

@@ -50,7 +50,7 @@ class Solid(Shape):
         return (0.5 - self.distance_mm(x, y[:, None], z[:, None, None]) / self.voxel_mm).clamp_(0, 1)
 
 
-def _rod_bounds(diameter_mm: float, length_mm: float) -> np.ndarray:
+def rod_bounds(diameter_mm: float, length_mm: float) -> np.ndarray:
     return np.outer([-0.5, 0.5], [diameter_mm, diameter_mm, length_mm])
 
 
@@ -68,7 +68,7 @@ class Bead(Solid):
 
     @property
     def bounds_mm(self) -> np.ndarray:
-        return _rod_bounds(self.diameter_mm, self.diameter_mm)
+        return rod_bounds(self.diameter_mm, self.diameter_mm)
 
     @property
     def voxel_mm(self) -> float:
@@ -87,7 +87,7 @@ class Wire(Solid):
 
     @property
     def bounds_mm(self) -> np.ndarray:
-        return _rod_bounds(self.diameter_mm, self.length_mm)
+        return rod_bounds(self.diameter_mm, self.length_mm)
 
     @property
     def voxel_mm(self) -> float:
@@ -98,11 +98,30 @@ class Wire(Solid):
 
 
 @dataclass(frozen=True)
+class Thread:
+    """A V thread. `pitch`, `core` and `bore` are shares of the screw's diameter, and `span` of its length."""
+
+    pitch: float = 0.4
+    core: float = 0.68
+    bore: float = 0.0
+    span: float = 1.0
+
+    @classmethod
+    def draw(cls, rng: np.random.Generator) -> "Thread":
+        """A third are cannulated, and a fifth are threaded only near the tip."""
+        core = rng.uniform(0.55, 0.88)
+        bore = core * rng.uniform(0.3, 0.6) if rng.random() < 1 / 3 else 0.0
+        span = rng.uniform(0.3, 0.7) if rng.random() < 1 / 5 else 1.0
+        return cls(rng.uniform(0.18, 0.6), core, bore, span)
+
+
+@dataclass(frozen=True)
 class Screw(Solid):
     """A bone screw with a V thread, and at +z a ball head with a socket. The diameter is over the thread."""
 
     diameter_mm: float
     length_mm: float
+    thread: Thread = Thread()
 
     @property
     def head_mm(self) -> float:
@@ -111,7 +130,7 @@ class Screw(Solid):
 
     @property
     def bounds_mm(self) -> np.ndarray:
-        return _rod_bounds(self.head_mm, self.length_mm)
+        return rod_bounds(self.head_mm, self.length_mm)
 
     @property
     def voxel_mm(self) -> float:
@@ -119,13 +138,25 @@ class Screw(Solid):
 
     def distance_mm(self, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
         radial, below_top = x.hypot(y), self.length_mm / 2 - z
-        outer_mm, pitch_mm = self.diameter_mm / 2, 0.4 * self.diameter_mm
-        off_crest = ((z / pitch_mm - y.atan2(x) / math.tau).remainder(1) - 0.5).abs() * pitch_mm
-        thread = (radial - outer_mm) * math.sin(math.pi / 6) + off_crest * math.cos(math.pi / 6)
-        shaft = thread.minimum(radial - 0.68 * outer_mm).maximum(_pointed_rod(radial, z, outer_mm, self.length_mm))
         head = (radial.hypot(below_top - 1) - self.head_mm / 2).maximum(-below_top)
         socket = (radial - 0.22 * self.head_mm).maximum(below_top - 0.3 * self.head_mm)
-        return shaft.minimum(head).maximum(-socket)
+        return self.bored(self.shaft_mm(x, y, z).minimum(head).maximum(-socket), radial)
+
+    def shaft_mm(self, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
+        """The distance to the threaded shaft, which runs the whole length."""
+        radial, outer_mm, pitch_mm = x.hypot(y), self.diameter_mm / 2, self.thread.pitch * self.diameter_mm
+        off_crest = ((z / pitch_mm - y.atan2(x) / math.tau).remainder(1) - 0.5).abs() * pitch_mm
+        ridge = (radial - outer_mm) * math.sin(math.pi / 6) + off_crest * math.cos(math.pi / 6)
+        if self.thread.span < 1:
+            ridge = ridge.maximum(z - (self.thread.span - 0.5) * self.length_mm)
+        threaded = ridge.minimum(radial - self.thread.core * outer_mm)
+        return threaded.maximum(_pointed_rod(radial, z, outer_mm, self.length_mm))
+
+    def bored(self, distance_mm: Tensor, radial_mm: Tensor) -> Tensor:
+        """The solid less its cannulation, if it has one."""
+        if not self.thread.bore:
+            return distance_mm
+        return distance_mm.maximum(self.thread.bore * self.diameter_mm / 2 - radial_mm)
 
 
 @dataclass(frozen=True)
@@ -142,7 +173,7 @@ class Nail(Solid):
 
     @property
     def bounds_mm(self) -> np.ndarray:
-        return _rod_bounds(self.diameter_mm, self.length_mm)
+        return rod_bounds(self.diameter_mm, self.length_mm)
 
     @property
     def voxel_mm(self) -> float:
@@ -191,7 +222,7 @@ class Plate(Solid):
     def bounds_mm(self) -> np.ndarray:
         z = np.linspace(-0.5, 0.5, 65)[:, None] * self.length_mm
         y = self.underside_mm(np.linspace(-1, 1, 9) * self.half_width_mm(z), z)
-        bounds = _rod_bounds(self.width_mm + self.flare_mm, self.length_mm)
+        bounds = rod_bounds(self.width_mm + self.flare_mm, self.length_mm)
         bounds[:, 1] = y.min(), y.max() + self.thickness_mm
         return bounds
 
