@@ -52,7 +52,7 @@ def write_volume(
     volume: Volume,
     path: PathOrText,
     *,
-    unit: Literal["hu", "per-mm"] = "hu",
+    unit: Literal["hu", "per-mm", "share"] = "hu",
     overwrite: bool = False,
 ) -> Path:
     """Write a volume as NIfTI, NRRD, MetaImage, TIFF or a DICOM series, and return the path.
@@ -61,7 +61,8 @@ def write_volume(
     without one is a folder for a derived DICOM series, rescaled so that metal fits. A volume that came from a file goes
     back to its place in the patient's frame; for any other, the scanner's x, y, z are written as left, back and head.
 
-    unit: Hounsfield units, or attenuation per mm, in which 0 HU is the volume's `water_per_mm`.
+    unit: Hounsfield units, or attenuation per mm, in which 0 HU is the volume's `water_per_mm`. `share` is for
+        a mask or for shares of metal, which a DICOM series would otherwise round to whole units.
     overwrite: replace an existing file, or a series that marpipe wrote.
     """
     import SimpleITK as sitk
@@ -73,7 +74,9 @@ def write_volume(
     image.SetSpacing((scales * volume.spacing_mm[::-1]).tolist())
     image.SetDirection((to_patient[:3, :3] / scales).ravel().tolist())
     image.SetOrigin((to_patient[:3] @ [*volume.grid.first_voxel_mm[::-1], 1]).tolist())
-    image = _unsheared(image) if unit == "hu" else (_unsheared(image) - AIR_HU) * (volume.water_per_mm / 1000)
+    image = _unsheared(image, 0 if unit == "share" else AIR_HU)
+    if unit == "per-mm":
+        image = (image - AIR_HU) * (volume.water_per_mm / 1000)
     if _names_series(path):
         write_dicom_series(image, path, in_hu=unit == "hu", overwrite=overwrite)
         return path
@@ -127,7 +130,7 @@ def _without_padding(image: "sitk.Image", path: Path) -> "sitk.Image":
     return image
 
 
-def _unsheared(image: "sitk.Image") -> "sitk.Image":
+def _unsheared(image: "sitk.Image", outside: float = AIR_HU) -> "sitk.Image":
     """The image on perpendicular axes. After a tilted gantry, each slice is shifted within its own plane."""
     import SimpleITK as sitk
 
@@ -145,5 +148,5 @@ def _unsheared(image: "sitk.Image") -> "sitk.Image":
         outputOrigin=(image.GetOrigin() + axes @ (low * steps)).tolist(),
         outputSpacing=steps.tolist(),
         outputDirection=axes.ravel().tolist(),
-        defaultPixelValue=AIR_HU,
+        defaultPixelValue=outside,
     )
