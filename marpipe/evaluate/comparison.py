@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from marpipe.core.progress import announce
 from marpipe.evaluate.charts import Chart, error_against_time
 from marpipe.evaluate.cohort import ByCase, Cohort, Estimate
-from marpipe.evaluate.glossary import ERRORS, QUALITIES, REGIONS, SECONDS, STYLES, Style
+from marpipe.evaluate.glossary import DELIVERED, ERRORS, QUALITIES, RANKED, REGIONS, SECONDS, STYLES, Style
 from marpipe.evaluate.outcomes import Key, Matched
 from marpipe.evaluate.tables import Cell, Table, cells, shown, transposed
+
+RATIO = ("near_metal", "error_ratio")
 
 
 class Comparison:
@@ -19,6 +21,7 @@ class Comparison:
         self.several = len(cohort.patient_of) > 1
         self.means = {key: {name: cohort.mean(cases) for name, cases in scores[key].items()} for key in scores}
         first = next(iter(scores))
+        self.delivered = first[1] in DELIVERED
         sign = -1 if STYLES[first[1]].best is max else 1
         order = {variant: sign * mean.value for variant, mean in self.means[first].items()}
         variants = dict.fromkeys(variant for by_variant in scores.values() for variant in by_variant)
@@ -26,7 +29,9 @@ class Comparison:
         self.main_errors = [key for key in scores if key[1] == first[1] and STYLES[key[1]].best is min]
 
     def ranking(self, seconds: dict[str, float], caption: str) -> Iterator[Table]:
-        columns = self._columns(ERRORS, self.variants, self.means.__getitem__)
+        columns = self._columns(DELIVERED if self.delivered else ERRORS, self.variants, self.means.__getitem__)
+        if self.several:
+            columns |= self._worst_column(set(self.cohort.patient_of))
         columns[SECONDS.heading] = cells([seconds.get(variant) for variant in self.variants], SECONDS)
         if self.several:
             caption += f" {self.cohort.method}"
@@ -34,6 +39,9 @@ class Comparison:
             if (count := len(next(iter(by_variant.values())))) < len(self.cohort.patient_of):
                 caption += f" {self._heading(key)}: only {count} of the cases."
         yield Table("Ranking", caption, columns, wide=True)
+        if self.delivered and len(columns := self._columns(ERRORS, self.variants, self.means.__getitem__)) > 1:
+            caption = "The ranking is of the delivered volume. These figures are of the fill alone."
+            yield Table("Before the metal is put back", caption, columns, wide=True)
         if len(columns := self._columns(QUALITIES, self.variants, self.means.__getitem__)) > 1:
             caption = "The twin has 1 for relative noise and for sharpness. A method that smooths has less."
             yield Table("Image quality", caption, columns, wide=True)
@@ -52,10 +60,22 @@ class Comparison:
             elif len(self.variants) > 1:
                 yield from self._against(baseline)
 
-    def details(self) -> Iterator[Table]:
-        if not self.cohort.resamples_patients and len(self.cohort.patients) > 1:
-            yield from map(self._of_patient, self.cohort.patients)
-        for key in self.main_errors:
+    def by_patient(self) -> Iterator[Table]:
+        if self.cohort.resamples_patients or len(self.cohort.patients) == 1:
+            return
+        for patient in self.cohort.patients:
+            own = {case for case, other in self.cohort.patient_of.items() if other == patient}
+            caption = f"Means over this patient's {len(own)} case{'s' * (len(own) > 1)}."
+            yield Table(f"Patient: {patient}", caption, self._columns_within(own, RANKED), wide=True)
+
+    def by_group(self, parameter: str, groups: dict[str, set[str]]) -> Iterator[Table]:
+        for name, own in groups.items():
+            columns = self._columns_within(own, DELIVERED if self.delivered else RANKED)
+            caption = f"Means over {len(own)} case{'s' * (len(own) > 1)}."
+            yield shown(Table(f"{parameter.capitalize()}: {name}", caption, columns, wide=True))
+
+    def by_case(self) -> Iterator[Table]:
+        for key in (key for key in self.scores if key in self.main_errors or key[1] in DELIVERED):
             by_variant = {name: self.scores[key][name] for name in self.variants if name in self.scores[key]}
             columns = {"Variant": [Cell(name) for name in by_variant]}
             for case in next(iter(by_variant.values())):
@@ -84,7 +104,7 @@ class Comparison:
             worst = [_worst_ratio(scores or {}, base) for scores in paired]
             columns[f"Worst case, {key[0].replace('_', ' ')}"] = cells(worst, Style("", 2, None))
         if len(columns) > 1:
-            name = self.main_errors[0][1].upper()
+            name = STYLES[self.main_errors[0][1]].heading.split()[0]
             caption = f"Mean {name} over that of {baseline}, in the same cases. The worst case has the highest ratio."
             yield shown(Table(f"{name} against {baseline}", caption, columns), intervals=True)
 
@@ -94,18 +114,25 @@ class Comparison:
             return {variant: self.cohort.difference(cases, scores[baseline]) for variant, cases in paired.items()}
 
         caption = f"Each variant minus {baseline}, case by case. Bold: the interval leaves out zero."
-        columns = self._columns(ERRORS | QUALITIES, others, differences, signed=True)
+        columns = self._columns(RANKED, others, differences, signed=True)
         yield Table(f"Paired differences from {baseline}", caption, transposed(columns), wide=True, folded=True)
 
-    def _of_patient(self, patient: str) -> Table:
-        own = {case for case, other in self.cohort.patient_of.items() if other == patient}
-
+    def _columns_within(self, own: set[str], metrics: Iterable[str]) -> dict[str, list[Cell]]:
         def means(key: Key) -> dict[str, Estimate]:
-            kept = {name: {case: cases[case] for case in own & set(cases)} for name, cases in self.scores[key].items()}
-            return {variant: Estimate(self.cohort.mean(cases).value) for variant, cases in kept.items() if cases}
+            return {name: Estimate(self.cohort.mean(cases).value) for name, cases in self._within(own, key).items()}
 
-        caption = f"Means over this patient's {len(own)} case{'s' * (len(own) > 1)}."
-        return Table(f"Patient: {patient}", caption, self._columns(ERRORS | QUALITIES, self.variants, means), wide=True)
+        return self._columns(metrics, self.variants, means) | self._worst_column(own)
+
+    def _worst_column(self, own: set[str]) -> dict[str, list[Cell]]:
+        if RATIO not in self.scores:
+            return {}
+        ratios = self._within(own, RATIO)
+        worst = {name: max(score.value for score in cases.values()) for name, cases in ratios.items()}
+        return {"Worst / NMAR": cells(list(map(worst.get, self.variants)), STYLES[RATIO[1]])}
+
+    def _within(self, own: set[str], key: Key) -> dict[str, ByCase]:
+        kept = {name: {case: cases[case] for case in own & set(cases)} for name, cases in self.scores[key].items()}
+        return {name: cases for name, cases in kept.items() if cases}
 
     def _columns(
         self,

@@ -1,4 +1,4 @@
-"""The stage that scores the volume that the user gets, with the metal in it."""
+"""The stages that score the volume that the user gets, with the metal in it."""
 
 import math
 from collections.abc import Iterator
@@ -55,13 +55,30 @@ def score_delivered(volume: Volume, reference: Volume, regions: Regions, implant
     return scores
 
 
+@stage
+def score_over_baseline(scores: list[Score], baselines: list[list[Score]]) -> list[Score]:
+    """The error near metal over the least such error among `baselines`. All come from `score_delivered` in one case.
+
+    In the shipped pipelines the baselines are NMAR with the true trace, at margins of 0 and 1, with no metal put back.
+    """
+
+    def errors(among: list[Score]) -> list[float]:
+        return [score.value for score in among if (score.region, score.metric) == ("near_metal", "delivered_rmse")]
+
+    least_hu = min((error_hu for baseline in baselines for error_hu in errors(baseline)), default=0)
+    return [Score("near_metal", "error_ratio", hu / least_hu, "1", CLIPPED) for hu in errors(scores) if least_hu > 0]
+
+
+def clipped_error_hu(values: Tensor, truth: Tensor, mask: Tensor) -> float:
+    """The RMSE inside a mask that is not empty. Unclipped, one voxel of misplaced steel would outweigh all tissue."""
+    box = bounding_box(mask)
+    return metrics.rmse(values[box].clamp(max=CLIP_HU), truth[box].clamp(max=CLIP_HU), mask[box].to(values.device))
+
+
 def _errors(values: Tensor, truth: Tensor, regions: Regions) -> Iterator[Score]:
     for region, mask in (("near_metal", regions.near_metal), ("limb", regions.limb)):
         if mask.any():
-            box = bounding_box(mask)
-            clipped, clipped_truth = values[box].clamp(max=CLIP_HU), truth[box].clamp(max=CLIP_HU)
-            error_hu = metrics.rmse(clipped, clipped_truth, mask[box].to(values.device))
-            yield Score(region, "delivered_rmse", error_hu, "HU", CLIPPED)
+            yield Score(region, "delivered_rmse", clipped_error_hu(values, truth, mask), "HU", CLIPPED)
 
 
 def _largest_shares(implants: Implants, grid: Grid, device: torch.device) -> tuple[Tensor, Tensor]:

@@ -106,7 +106,7 @@ def picture_volume(
 ) -> list[Figure]:
     """The axial and the coronal slice that hold the most metal, beside the reference, and their differences.
 
-    With `restored`, the volume with its metal put back, the slices show that; the differences stay those of `volume`.
+    With `restored`, the volume with its metal put back, the slices and the differences are those of that.
 
     window_hu: the values shown as black and as white.
     difference_hu: the half width of the differences' window.
@@ -122,13 +122,13 @@ def picture_volume(
     figures = []
     for axis, plane, top in ((0, "Axial", "The front"), (1, "Coronal", "The head")):
         index = _telling_slice(regions, axis)
-        result, shown, truth, scored = (
+        shown, truth, scored = (
             values.select(axis, index).numpy(force=True)[:: -1 if axis else 1].copy()
-            for values in (volume.hu, restored.hu, reference.hu, regions.limb)
+            for values in (restored.hu, reference.hu, regions.limb)
         )
         caption = f"At {'zy'[axis]} = {volume.grid.axes_mm()[axis][index]:.1f} mm. {top} is up."
         aspect = volume.grid.size_mm[2] / volume.grid.size_mm[1 - axis]
-        error = np.where(scored, result - truth, np.nan)
+        error = np.where(scored, shown - truth, np.nan)
         figures += [
             Figure(f"{plane} slice", caption, grey, aspect, {"metal-free twin": truth}, {"": shown}),
             Figure(f"{plane} slice minus the twin", caption, signed, aspect, own={"": error}),

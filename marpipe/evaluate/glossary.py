@@ -23,6 +23,12 @@ DELIVERED = {
     "delivered_rmse": Style(
         "Error HU", 1, min, meaning="Root mean squared difference from the reference, with the metal in the volume."
     ),
+    "error_ratio": Style(
+        "Error / NMAR",
+        2,
+        min,
+        meaning="In each case, the error near metal over that of NMAR with the true trace, at its better margin.",
+    ),
     "delivered_dice": Style(
         "Dice",
         3,
@@ -73,19 +79,15 @@ QUALITIES = {
         "Metal Dice", 3, max, "[0, 1]", "Overlap of the metal in the final volume with the true metal."
     ),
 }
+RANKED = DELIVERED | ERRORS | QUALITIES
 SECONDS = Style("Seconds", 2, None)
-STYLES = (
-    DELIVERED
-    | ERRORS
-    | QUALITIES
-    | {
-        "recall": Style("Recall %", 2, max, "[0, 100]"),
-        "dice": Style("Dice", 3, max, "[0, 1]"),
-        "views": Style("Views", 0, None),
-        "coverage": Style("Coverage %", 1, None, "[0, 100]"),
-        "seconds": SECONDS,
-    }
-)
+STYLES = RANKED | {
+    "recall": Style("Recall %", 2, max, "[0, 100]"),
+    "dice": Style("Dice", 3, max, "[0, 1]"),
+    "views": Style("Views", 0, None),
+    "coverage": Style("Coverage %", 1, None, "[0, 100]"),
+    "seconds": SECONDS,
+}
 
 REGIONS = {
     "limb": "the body, less the true metal and one voxel round it",

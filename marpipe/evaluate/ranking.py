@@ -1,12 +1,15 @@
 """The stage that compares a run's variants."""
 
+from collections import defaultdict
+
+from marpipe.core.errors import MarpipeError, suggest
 from marpipe.core.results import RunInfo
 from marpipe.core.stage import stage
 from marpipe.evaluate.charts import Chart
 from marpipe.evaluate.cohort import Cohort
 from marpipe.evaluate.comparison import Comparison
-from marpipe.evaluate.glossary import ERRORS, QUALITIES
-from marpipe.evaluate.outcomes import Gathered, matched
+from marpipe.evaluate.glossary import RANKED
+from marpipe.evaluate.outcomes import Gathered, each, matched
 from marpipe.evaluate.scores import Score
 from marpipe.evaluate.tables import Table, shown, variant_seconds
 
@@ -19,18 +22,21 @@ def rank_variants(
     timed_steps: tuple[str, ...] = ("filled",),
     against: list[str] | None = None,
     patient: str | None = None,
+    group: str | None = None,
 ) -> list[Table | Chart]:
     """Print the variants' scores, best first by the first column, and give the report its tables and charts.
 
-    Several cases give means with confidence intervals, and paired differences. A metric counts only in the cases
-    where all its variants have it.
+    With the scores of `score_delivered`, that column is the delivered volume's error near metal. Several cases give
+    means with confidence intervals, and paired differences. A metric counts only in the cases where all its variants
+    have it.
 
     timed_steps: the steps whose seconds add up to a variant's time.
     against: the variants that the others are compared with, case by case; by default the runner-up.
     patient: the parameter that tells patients apart; by default `patient` and `ct`, or without them the case.
+    group: a parameter, such as the anatomy. Each of its values gets a table, in place of each patient.
     """
     found = matched(scores)
-    if not (keys := [key for metric in ERRORS | QUALITIES for key in found if key[1] == metric]):
+    if not (keys := [key for metric in RANKED for key in found if key[1] == metric]):
         return []
     comparison = Comparison({key: found[key] for key in keys}, Cohort.of(scores, patient))
     seconds = variant_seconds(run, timed_steps)
@@ -41,5 +47,18 @@ def rank_variants(
         caption += f" Failed, and left out: {', '.join(run.failures)}."
     parts: list[Table | Chart] = [*map(shown, comparison.ranking(seconds, caption)), *comparison.charts(seconds, timed)]
     if comparison.several:
-        parts += sorted([*comparison.pairs(against), *comparison.details()], key=lambda table: table.folded)
+        groups = comparison.by_group(group, _groups(scores, group)) if group else comparison.by_patient()
+        tables = [*comparison.pairs(against), *groups, *comparison.by_case()]
+        parts += sorted(tables, key=lambda table: table.folded)
     return [*parts, comparison.definitions()]
+
+
+def _groups(scores: Gathered[Score], parameter: str) -> dict[str, set[str]]:
+    """The cases, by the parameter's value."""
+    groups = defaultdict(set)
+    for outcome in each(scores):
+        if parameter not in outcome.parameters:
+            remedy = suggest(parameter, outcome.parameters)
+            raise MarpipeError(f"There is no parameter '{parameter}' to group the cases by. {remedy}")
+        groups[str(outcome.parameters[parameter])].add(outcome.case)
+    return groups

@@ -11,7 +11,7 @@ from marpipe.core.data import Projections, Trace, Volume, require_same_geometry
 from marpipe.core.device import compute_device
 from marpipe.core.grid import Grid, require_same_grid
 from marpipe.core.stage import stage
-from marpipe.evaluate.metrics import rmse
+from marpipe.evaluate.delivered import clipped_error_hu
 from marpipe.evaluate.regions import Regions
 from marpipe.filters.morphology import bounding_box
 from marpipe.operators.backprojection import backproject_values
@@ -41,6 +41,7 @@ class Sections:
     """One variant in one case: axial, coronal and sagittal stacks on `grid`, and perhaps a fourth, of views.
 
     `detector` has the views' projection matrices, pixel shape and direction, and the line integral of the byte 255.
+    `rmse_hu` is the delivered volume's error near metal, or without metal in the whole body.
     """
 
     grid: Grid
@@ -75,7 +76,8 @@ def cut_sections(
     grid = volume.grid.cropped(box)
     whole = [volume.hu, reference.hu, (restored or volume).hu, regions.limb]
     whole = [values[box].to(device) for values in whole]
-    error_hu = rmse(whole[0], whole[1], whole[3])
+    near_metal = regions.near_metal[box].to(device)
+    error_hu = clipped_error_hu(whole[2], whole[1], near_metal if near_metal.any() else whole[3])
     if filled is not None and filled.uncertainty is not None:
         whole.append(backproject_values(filled.uncertainty.to(device), filled.geometry, grid) / filled.geometry.views)
 

@@ -112,3 +112,52 @@ def test_without_metal_there_is_only_the_bodys_error():
 def test_another_grid_is_refused(case):
     with pytest.raises(mp.MarpipeError, match="different grids"):
         mp.score_delivered(mp.Volume(case.truth, 1), case.twin, case.regions, case.implants)
+
+
+def error(hu, region="near_metal"):
+    return mp.Score(region, "delivered_rmse", hu, "HU")
+
+
+def test_the_ratio_is_over_the_better_baseline_near_metal():
+    baselines = [[error(200), error(1, "limb")], [error(150)]]
+    (ratio,) = mp.score_over_baseline([error(7, "limb"), error(60)], baselines)
+    assert (ratio.metric, ratio.value) == ("error_ratio", pytest.approx(0.4))
+    assert mp.score_over_baseline([error(7, "limb")], [[error(1, "limb")]]) == []
+
+
+@pytest.fixture
+def ranked(tmp_path):
+    """`broken` has the better fill, and the worse volume."""
+    cases = {"left": ("knee", 100), "right": ("knee", 400), "teeth": ("jaw", 200)}
+    outcomes = []
+    for variant, fill_hu, errors_hu in ("broken", 5, (300, 400, 200)), ("whole", 9, (50, 120, 140)):
+        for (name, (anatomy, nmar_hu)), hu in zip(cases.items(), errors_hu, strict=True):
+            scores = [mp.Score("limb", "rmse", fill_hu, "HU"), error(hu), error(fill_hu, "limb")]
+            scores += mp.score_over_baseline(scores, [[error(nmar_hu)]])
+            scores += [mp.Score("limb", metric, 100, "%") for metric in ("shown", "false_metal")]
+            scores += [mp.Score("limb", metric, 1, "1") for metric in ("delivered_dice", "detail")]
+            outcomes.append(mp.Outcome(name, variant, scores, {"anatomy": anatomy}))
+    run = mp.RunInfo("trial", "", tmp_path, "cpu", {}, ())
+    return lambda **settings: {table.title: table for table in mp.rank_variants(outcomes, run, **settings)}
+
+
+def test_the_ranking_is_by_the_delivered_error_with_ratios_for_each_anatomy(ranked):
+    def column(title, heading):
+        return [cell.text for cell in tables[title].columns[heading]]
+
+    tables = ranked(group="anatomy")
+    assert column("Ranking", "Variant") == ["whole", "broken"]
+    assert column("Ranking", "Error / NMAR") == ["0.50", "1.67"]
+    assert column("Ranking", "Worst / NMAR") == ["0.70", "3.00"]
+    assert column("Anatomy: knee", "Error / NMAR") == ["0.40", "2.00"]
+    assert column("Anatomy: knee", "Worst / NMAR") == ["0.50", "3.00"]
+    assert column("Each case: Error / NMAR", "whole") == ["0.50", "0.30", "0.70"]
+    assert column("Before the metal is put back", "RMSE HU") == ["9.0", "5.0"]
+    with pytest.raises(mp.MarpipeError, match="Did you mean 'anatomy'"):
+        ranked(group="anatomie")
+
+
+def test_the_ranking_fits_80_columns(ranked, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    row = [cell.text for cell in ranked()["Ranking"].rows[0]]
+    assert row in [line.split() for line in capsys.readouterr().out.splitlines()]

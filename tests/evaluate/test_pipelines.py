@@ -17,6 +17,8 @@ def test_the_demo_removes_streaks(tmp_path):
     assert figures["biharmonic", "trace", "mae_ratio"] < figures["linear", "trace", "mae_ratio"] == 1
     assert figures["biharmonic", "filled", "seconds"] > 0
     assert figures["biharmonic", "soft_tissue", "streak"] < 0.6 * figures["uncorrected", "soft_tissue", "streak"]
+    ratios = {name: figures[name, "near_metal", "error_ratio"] for name in ("uncorrected", "linear", "biharmonic")}
+    assert [row[0].text for row in result.summary["ranking"][0].rows] == sorted(ratios, key=ratios.get)
     page = (result.out / "report.html").read_text(encoding="utf-8")
     assert "phantom" in page and 'id="viewer-data"' in page
     assert mp.read_volume(result.out / "biharmonic/volume.nii.gz").hu.max() > 3000

@@ -143,7 +143,7 @@ def test_names_stay_text_and_cases_switch(page):
     fast, slow = (circle.bounding_box() for circle in marks.locator("circle").all())
     assert fast["x"] < slow["x"] and fast["y"] < slow["y"]
     page.select_option("#case", index=1)
-    expect(page.locator(".row-name").nth(1)).to_have_text(f"{NAME}RMSE in the limb 60.0 HU")
+    expect(page.locator(".row-name").nth(1)).to_have_text(f"{NAME}Error near metal 60.0 HU")
     assert value_at(page, 1, AXIAL, 0, 0) == pytest.approx(-20, abs=4)
     assert page.locator("img").count() == 0 and page.title() == "trial · marpipe"
 

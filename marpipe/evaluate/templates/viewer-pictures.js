@@ -57,9 +57,11 @@ function reader(scene, picture, variant, mode, withMetal) {
   if (variant === TWIN) return truth;
   const errors = inViews ? decoded.line_integral : decoded.hu;
   const counts = (at) => inViews || scored[at];
-  if (mode === "difference") return (at) => (counts(at) ? errors[error[at]] : NaN);
+  const isMetal = (at) => withMetal && metal?.[at];
+  const difference = (at) => (isMetal(at) ? decoded.hu[metal[at]] - truth(at) : errors[error[at]]);
+  if (mode === "difference") return (at) => (counts(at) ? difference(at) : NaN);
   if (mode === "uncertainty") return (at) => (uncertainty && counts(at) ? decoded.uncertainty[uncertainty[at]] : NaN);
-  return (at) => (withMetal && metal?.[at] ? decoded.hu[metal[at]] : truth(at) + errors[error[at]]);
+  return (at) => (isMetal(at) ? decoded.hu[metal[at]] : truth(at) + errors[error[at]]);
 }
 
 /** The picture at its own resolution, with the outline of the trace and what that missed. */

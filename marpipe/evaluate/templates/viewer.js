@@ -89,7 +89,7 @@ function draw() {
     legend.replaceChildren(`${low}`, make("i", { style: `background: linear-gradient(to right, ${stops})` }), `${high} ${unit}`);
   });
   const keys = {
-    difference: "Differences are the variant minus the twin, before the metal is put back. Grey is not scored.",
+    difference: "Differences are the variant minus the twin. Grey is not scored.",
     uncertainty: "SD is the predicted standard deviation of a line integral; in slices, its mean over a voxel's rays. " +
       "Where it is bright, do not trust the anatomy.",
   };
@@ -144,7 +144,7 @@ const chosenVariants = () => [...byId("variants").querySelectorAll(":checked")].
 function makeRows() {
   panes = [];
   const rows = chosenVariants().flatMap((variant) => {
-    const error = variant === TWIN ? "" : `RMSE in the limb ${scene.variants[variant].rmse_hu.toFixed(1)} HU`;
+    const error = variant === TWIN ? "" : `Error near metal ${scene.variants[variant].rmse_hu.toFixed(1)} HU`;
     const blank = modeOf({ variant }) === "uncertainty" && !ownersOf("uncertainty").includes(variant);
     return [
       make("h3", { className: "row-name" }, nameOf(variant), make("small", {}, blank ? "predicts no uncertainty" : error)),
