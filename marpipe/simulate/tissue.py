@@ -30,7 +30,9 @@ class Tissue:
         self.grid = volume.grid
         self.density = (volume.hu.to(device) / 1000).add_(1).relu_()
         soft, cortical = 1 + SOFT_TISSUE_HU / 1000, relative_to_water("bone")
-        self.bone = (self.density - soft).relu_().div_(cortical - soft).minimum(self.density / cortical)
+        self.bone = (self.density - soft).relu_().div_(cortical - soft)
+        for bone, density in zip(self.bone, self.density, strict=True):  # by slices, to spare two whole volumes
+            bone.clamp_(max=density / cortical)
 
     def paths_mm(self, geometry: Geometry, subrays: int = 1) -> Tensor:
         """The line integrals of density and of bone, along a first axis, averaged over subrays x subrays a pixel."""

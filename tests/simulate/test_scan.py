@@ -3,13 +3,14 @@ import pytest
 import torch
 
 import marpipe as mp
-from marpipe.physics.detector import blurred
+from marpipe.physics.detector import Lag, blurred, with_glare
 from marpipe.physics.materials import ENERGIES_KEV, attenuation_per_mm, reference_kev, relative_to_water
-from marpipe.physics.spectrum import tube_photons
+from marpipe.physics.spectrum import panel_response, tube_photons
 from marpipe.simulate.fitting import frame
+from marpipe.simulate.motion import seen_by_moving_patient
 from marpipe.simulate.shapes import Bead, Wire
 
-IDEAL = {"photons": None, "scatter": 0, "blur_mm": 0, "polychromatic": False}
+IDEAL = {"photons": None, "scatter": 0, "blur_mm": 0, "glare": 0, "lag": 0, "polychromatic": False}
 NO_METAL = mp.Implants()
 AIR = mp.Volume(np.full((2, 2, 2), -1000), 1)
 
@@ -35,8 +36,8 @@ def middle(scan):
     return scan.numpy()[0, 23:25, 23:25].mean()
 
 
-def through(kv=110, **paths_mm):
-    signal = tube_photons(kv, 3, 0.1) * ENERGIES_KEV
+def through(kv=110, csi_mm=0.6, **paths_mm):
+    signal = tube_photons(kv, 3, 0.1) * panel_response(csi_mm)
     depth = sum(mm * attenuation_per_mm(material, ENERGIES_KEV) for material, mm in paths_mm.items())
     return -np.log(np.average(np.exp(-depth), weights=signal))
 
@@ -159,8 +160,8 @@ def test_a_starved_pixel_reads_one_photon():
     assert middle(scan) == pytest.approx(np.log(1e3))
 
 
-def test_scatter_behind_a_slab_grows_with_its_line_integral_and_floors_the_metal():
-    settings = IDEAL | {"scatter": 0.05}
+def test_simple_scatter_behind_a_slab_grows_with_its_line_integral_and_floors_the_metal():
+    settings = IDEAL | {"scatter": 0.05, "scatter_model": "simple"}
     result = mp.simulate_scan(slab(), alone(Bead(30), "cobalt_chrome"), scanner(), **settings)
     assert middle(result.clean) == pytest.approx(2 - np.log(1 + 0.05 * 2), abs=1e-3)
     assert middle(result.scan) == pytest.approx(2 - np.log(0.05 * 2), abs=1e-3)
@@ -180,7 +181,7 @@ def test_the_trace_and_the_twin_follow_their_definitions():
     implants = mp.Implants((metal(Wire(1.6, 60), axis=(1, 1, 1)), metal(Bead(8), "titanium", (0, 6, -5))))
     result = mp.simulate_scan(slab(), implants, scanner(3))
     still = mp.simulate_scan(slab(), implants, scanner(3), photons=None)
-    bare = mp.simulate_scan(slab(), implants, scanner(3), photons=None, scatter=0)
+    bare = mp.simulate_scan(slab(), implants, scanner(3), photons=None, scatter=0, glare=0, lag=0)
     trace, noise = result.trace.numpy(), result.scan.numpy() - still.scan.numpy()
     assert np.array_equal(trace, bare.scan.numpy() - bare.clean.numpy() > 0.05)
     assert np.array_equal(
@@ -188,6 +189,109 @@ def test_the_trace_and_the_twin_follow_their_definitions():
     )
     np.testing.assert_allclose(result.twin.numpy() - result.clean.numpy(), noise * ~trace, atol=1e-6)
     assert (mp.metal_trace(implants, scanner(3)).numpy() != trace).sum() < 0.01 * trace.sum()
+
+
+def cylinder(radius_mm):
+    y, x = np.ogrid[-radius_mm - 3 : radius_mm + 4 : 2, -radius_mm - 3 : radius_mm + 4 : 2]
+    disc = 1000 * np.clip((radius_mm - np.hypot(x, y)) / 2 + 0.5, 0, 1) - 1000
+    return mp.Volume(np.tile(disc, (12, 1, 1)), (20, 2, 2))
+
+
+def intensity(projections):
+    return np.exp(-projections.numpy())
+
+
+@pytest.mark.parametrize("rows", [64, 16, 1])
+def test_scatter_behind_a_knee_is_a_fifth_to_a_third_of_the_signal(rows):
+    arguments = mp.knee_phantom(spacing_mm=2), NO_METAL, scanner(1, rows, 64, 4.64)
+    total, primary = (
+        intensity(mp.simulate_scan(*arguments, photons=None, glare=0, **settings).scan)[0, rows // 2, 32]
+        for settings in ({}, {"scatter": 0})
+    )
+    assert total - primary == pytest.approx(0.02, abs=0.003)
+    assert 1 / 5 < 1 - primary / total < 1 / 3
+
+
+def test_metal_shields_scatter_in_the_scan_and_not_in_the_twin():
+    arguments = cylinder(55), alone(Wire(20, 150), "gold"), scanner(1, 64, 64, 4.64)
+    hazy, bare = (mp.simulate_scan(*arguments, **IDEAL | {"scatter": scatter}) for scatter in (0.1, 0))
+    kept = (intensity(hazy.scan) - intensity(bare.scan)) / (intensity(hazy.clean) - intensity(bare.clean))
+    assert kept.max() < 1
+    assert 0.65 < kept[0, 32, 32] < 0.85
+
+
+def test_glare_and_lag_act_on_the_scan_and_on_its_twin():
+    arguments = cylinder(15), alone(Bead(8), at=(0, 8, 0)), scanner(6)
+    bare = mp.simulate_scan(*arguments, **IDEAL)
+    settings = {"glare": 0.1, "glare_mm": (2, 9), "lag": 0.05, "lag_fading": 0.5}
+    result = mp.simulate_scan(*arguments, **IDEAL | settings)
+    for before, after in (bare.scan, result.scan), (bare.clean, result.clean):
+        expected = Lag(0.05, 0.5)(with_glare(before.values.neg().exp(), scanner(6), 0.1, (2, 9)))
+        np.testing.assert_allclose(intensity(after), expected.cpu(), atol=1e-5)
+    assert np.array_equal(result.trace.numpy(), bare.trace.numpy())
+
+
+@pytest.mark.parametrize("csi_mm", [None, 0.15])
+def test_the_panel_weighs_the_spectrum(csi_mm):
+    scan = mp.simulate_scan(slab(), NO_METAL, scanner(), **IDEAL | {"polychromatic": True, "csi_mm": csi_mm}).scan
+    assert middle(scan) == pytest.approx(through(csi_mm=csi_mm, water=100), rel=1e-3)
+
+
+@pytest.mark.parametrize("material", ["gold", "tantalum", "amalgam", mp.Compound("Pt0.9Ir0.1", 21.5)])
+def test_a_wire_with_a_k_edge_reads_as_the_whole_spectrum_says(material):
+    settings = IDEAL | {"polychromatic": True}
+    scan = mp.simulate_scan(slab(), alone(Wire(1, 10), material), scanner(pixel_mm=0.05), **settings).scan
+    depth = 99 * attenuation_per_mm("water", ENERGIES_KEV) + attenuation_per_mm(material, ENERGIES_KEV)
+    expected = -np.log(np.average(np.exp(-depth), weights=tube_photons(110, 3, 0.1) * panel_response(0.6)))
+    assert middle(scan) == pytest.approx(expected, rel=0.005)
+
+
+def test_a_truncated_scan_is_the_middle_of_a_whole_one():
+    arguments = cylinder(150), alone(Bead(10), at=(0, 100, 0))
+    narrow, wide = (scanner(4, 8, columns, 4.64) for columns in (64, 144))
+    cut, whole = (mp.simulate_scan(*arguments, geometry, **IDEAL).scan.numpy() for geometry in (narrow, wide))
+    np.testing.assert_allclose(cut, whole[..., 40:-40], atol=2e-3)
+    assert cut.min() > 4
+    # Neither scatter nor glare may take the detector's border for air.
+    realistic = mp.simulate_scan(*arguments, narrow, photons=None).clean.numpy()
+    assert 3.5 < realistic.min() < realistic.max() < 6
+
+
+def test_a_moving_patient_takes_the_metal_along_and_the_scan_keeps_its_geometry():
+    arguments, geometry = (cylinder(15), alone(Bead(5), at=(3, 8, 0))), scanner(8)
+    moving = mp.simulate_scan(*arguments, geometry, motion_mm=2, seed=4, **IDEAL)
+    tracked = mp.simulate_scan(*arguments, seen_by_moving_patient(geometry, 2, 4), **IDEAL)
+    assert moving.scan.geometry == moving.trace.geometry == geometry
+    assert np.array_equal(moving.scan.numpy(), tracked.scan.numpy())
+    assert np.array_equal(moving.twin.numpy(), tracked.twin.numpy())
+    assert not np.array_equal(moving.trace.numpy(), mp.simulate_scan(*arguments, geometry, **IDEAL).trace.numpy())
+
+
+def test_motion_is_rigid_smooth_and_of_its_size():
+    geometry = scanner(100)
+    moved = seen_by_moving_patient(geometry, 1.5, 0)
+    before, after = (g.vectors.reshape(-1, 4, 3) for g in (geometry, moved))
+    frames = [np.stack([v[:, 1] - v[:, 0], v[:, 2], v[:, 3]], axis=1) for v in (before, after)]
+    turns = np.linalg.solve(*frames)
+    np.testing.assert_allclose(turns @ turns.transpose(0, 2, 1), np.tile(np.eye(3), (100, 1, 1)), atol=1e-9)
+    shifts = after[:, 0] - (before[:, :1] @ turns)[:, 0]
+    assert np.linalg.norm(shifts, axis=1).max() == pytest.approx(1.5)
+    assert shifts.mean(axis=0) == pytest.approx(0, abs=1e-9)
+    assert np.linalg.norm(np.diff(shifts, axis=0), axis=1).max() < 0.2
+    assert np.arccos((np.trace(turns, axis1=1, axis2=2).min() - 1) / 2) == pytest.approx(0.015)
+
+
+def test_a_c_arm_wobbles_smoothly_by_its_seed():
+    size = {"views": 100, "rows": 8, "columns": 8, "pixel_mm": (1, 2)}
+    circle = mp.circular_geometry(**size)
+    first, again, other = (mp.circular_geometry(**size, wobble_mm=2, seed=seed) for seed in (1, 1, 2))
+    assert first == again != other
+    for strayed in first.sources - circle.sources, first.centers - circle.centers:
+        assert np.linalg.norm(strayed, axis=1).max() == pytest.approx(2)
+        assert np.linalg.norm(np.diff(strayed, axis=0), axis=1).max() < 0.25
+    assert first.pixel_mm == pytest.approx((1, 2))
+    assert np.abs(first.column_steps[:, 2]).max() / 2 == pytest.approx(np.sin(0.004))
+    assert mp.circular_geometry(**size | {"views": 1}, wobble_mm=2) == circle.select([0])
 
 
 def test_the_seed_decides_the_noise():
@@ -203,7 +307,21 @@ def test_batches_of_views_join_up(monkeypatch):
     np.testing.assert_allclose(mp.simulate_scan(*arguments, photons=None).scan.numpy(), whole, atol=2e-3)
 
 
-@pytest.mark.parametrize("setting", [{"kv": 20}, {"photons": 0}, {"scatter": -1}, {"blur_mm": float("nan")}])
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"kv": 20},
+        {"photons": 0},
+        {"scatter": -1},
+        {"blur_mm": float("nan")},
+        {"glare": 6},
+        {"glare_mm": (0, 20)},
+        {"lag_fading": 0},
+        {"csi_mm": 0},
+        {"scatter_mm": 0},
+        {"motion_mm": -1},
+    ],
+)
 def test_impossible_settings_are_named(setting):
     with pytest.raises(mp.MarpipeError, match=next(iter(setting))):
         mp.simulate_scan(slab(), NO_METAL, scanner(), **setting)

@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+import spekpy
 import torch
+import xraydb
 from scipy.optimize import brentq
 
 from marpipe.physics.materials import ENERGIES_KEV, attenuation_per_mm, reference_kev
-from marpipe.physics.spectrum import Beam, tube_beam, tube_photons
+from marpipe.physics.spectrum import Beam, panel_response, tube_beam, tube_photons
 
 # NIST's mass energy-absorption coefficients of air: keV, cm^2/g.
 AIR = {10: 4.742, 15: 1.334, 20: 0.5389, 30: 0.1537, 40: 0.06833, 50: 0.04098, 60: 0.03041, 80: 0.02407, 100: 0.02325}
@@ -69,6 +71,44 @@ def test_a_few_energies_stand_in_for_the_whole_spectrum(kv, material, mm):
     beams = tube_beam(kv, 3, 0.1), Beam(ENERGIES_KEV, signal / signal.sum())
     few, whole = (-np.log(beam.weights @ np.exp(-mm * beam.attenuation_per_mm(material))) for beam in beams)
     assert few == pytest.approx(whole, rel=0.001)
+
+
+@pytest.mark.parametrize("kv", [70, 90, 110, 125])
+@pytest.mark.parametrize("material", ["gold", "tantalum", "amalgam", "zirconia"])
+def test_they_do_so_across_the_k_edges_of_metal_and_panel(kv, material):
+    signal = tube_photons(kv, 3, 0.1) * panel_response(0.6)
+    beams = tube_beam(kv, 3, 0.1, 0.6, (material,)), Beam(ENERGIES_KEV, signal / signal.sum())
+    mm = np.array([0.02, 0.1, 0.3, 1])[:, None]
+    few, whole = (-np.log(np.exp(-mm * beam.attenuation_per_mm(material)) @ beam.weights) for beam in beams)
+    assert few == pytest.approx(whole, rel=0.002)
+
+
+@pytest.mark.parametrize("kv", [40, 67.6, 68, 81.2, 83.6, 150])
+def test_a_beam_that_ends_beside_an_edge_still_sums_to_one(kv):
+    beam = tube_beam(kv, 3, 0.1, 0.6, ("gold", "tantalum", "amalgam"))
+    assert beam.weights.sum() == pytest.approx(1)
+    assert beam.weights.min() > 0
+    assert beam.energies_kev.max() < kv
+
+
+def test_the_panel_absorbs_as_the_elements_of_csi_say():
+    cm2_per_g = 0.5116 * xraydb.mu_elam("Cs", 1000 * ENERGIES_KEV) + 0.4884 * xraydb.mu_elam("I", 1000 * ENERGIES_KEV)
+    assert panel_response(0.6) == pytest.approx(ENERGIES_KEV * (1 - np.exp(-cm2_per_g * 4.51 * 0.06)), rel=1e-3)
+    assert panel_response(1000) == pytest.approx(panel_response(None))
+
+
+@pytest.mark.parametrize("kv", [70, 90, 110, 125])
+@pytest.mark.parametrize(("aluminium_mm", "copper_mm", "layer_error"), [(2.5, 0, 0.08), (3, 0.1, 0.03), (6, 0.5, 0.03)])
+def test_the_spectrum_matches_spekpys(kv, aluminium_mm, copper_mm, layer_error):
+    theirs = spekpy.Spek(kvp=kv, th=12).filter("Al", aluminium_mm).filter("Cu", copper_mm)
+    kev, photons = theirs.get_spectrum()
+    ours = tube_photons(kv, aluminium_mm, copper_mm)
+    assert ours @ ENERGIES_KEV == pytest.approx(theirs.get_emean(), rel=0.015)
+    assert np.interp(kev, ENERGIES_KEV, ours.cumsum()) == pytest.approx(photons.cumsum() / photons.sum(), abs=0.035)
+    assert half_value_layer_mm(kv, aluminium_mm, copper_mm) == pytest.approx(theirs.get_hvl1(), rel=layer_error)
+    signal = photons * np.interp(kev, ENERGIES_KEV, panel_response(0.6))
+    behind_water = Beam(kev, signal / signal.sum()).through_water(200)
+    assert tube_beam(kv, aluminium_mm, copper_mm, 0.6).through_water(200) == pytest.approx(behind_water, rel=0.01)
 
 
 def test_precorrection_makes_water_linear():
