@@ -130,6 +130,7 @@ LIGHT: dict[str, Case] = {
     "place_implants": lambda i: {"volume": i.knee},
     "place_implants_covering": lambda i: {"volume": i.knee, "geometry": i.geometry},
     "place_mesh": lambda i: {"mesh": i.mesh},
+    "implants_from_labels": lambda i: {"labels": i.metal.with_hu(i.metal.hu.ceil()), "materials": {1: "steel"}},
     "cut_gap": lambda i: {"volume": i.knee, "implants": i.implants},
     "cut_fracture": lambda i: {"volume": i.knee, "implants": i.implants},
     "implant_mask": lambda i: {"implants": i.implants, "like": i.twin},

@@ -108,6 +108,7 @@ from .simulate.coverage import place_implants_covering as place_implants_coverin
 from .simulate.implants import Implant as Implant
 from .simulate.implants import Implants as Implants
 from .simulate.implants import implant_mask as implant_mask
+from .simulate.labels import implants_from_labels as implants_from_labels
 from .simulate.lesions import cut_fracture as cut_fracture
 from .simulate.lesions import cut_gap as cut_gap
 from .simulate.limb import load_knee as load_knee

@@ -14,6 +14,7 @@ from marpipe.io.volumes import read_volume
 from marpipe.simulate.limb import prepare_limb
 from marpipe.simulate.limb_masks import SKIN_HU
 from marpipe.simulate.phantom import knee_phantom
+from marpipe.simulate.phantom_sites import site_phantom
 from marpipe.simulate.pose import covering_grid, resample
 from marpipe.simulate.preparation import alone_in_air, faded_out, require_air, warn_of_metal
 
@@ -56,7 +57,7 @@ def prepare_anatomy(
     body = alone_in_air(volume, _body_mask(volume.numpy(), volume.spacing_mm))
     center = np.array(center_mm or body.grid.center_mm)
     in_reach = np.abs(body.grid.axes_mm()[0] - center[0]) <= length_mm / 2 + body.spacing_mm[0]
-    warn_of_metal(body.numpy()[in_reach], body.spacing_mm)
+    warn_of_metal(body.numpy()[in_reach], body.spacing_mm, "CT")
 
     _, depth_mm, width_mm = body.grid.size_mm + 4 * max(*body.spacing_mm[1:], spacing_mm)  # the cubic kernel's reach
     _, y_mm, x_mm = body.grid.center_mm - center
@@ -81,13 +82,15 @@ def load_anatomy(
     ct: a NIfTI, NRRD or MetaImage file, or a DICOM folder.
     site: which part of the body.
     center_mm: the site's place in the CT, as z, y, x from its middle: the middle of the lower dental arch at the gums,
-        of the spinal canal, or of the femoral head. A knee is found without it.
+        of the spinal canal, or of the femoral head. A knee is found without it, and a phantom ignores it.
     seed: which phantom.
     spacing_mm: the voxel size.
     length_mm: the length of the result. The knee phantom is always 220 mm long.
     """
     if ct is None:
-        return knee_phantom(seed=seed, spacing_mm=spacing_mm)
+        if site == "knee":
+            return knee_phantom(seed=seed, spacing_mm=spacing_mm)
+        return site_phantom(site, seed, spacing_mm, length_mm)
     if center_mm is not None:
         return prepare_anatomy(read_volume(ct), center_mm=center_mm, spacing_mm=spacing_mm, length_mm=length_mm)
     if site != "knee":

@@ -50,7 +50,7 @@ def fit_dental(bone: Bone, implants: int, crowns: int, fillings: int) -> list[tu
 
 
 def _teeth(bone: Bone) -> list[_Tooth]:
-    """The lower teeth and then the upper, on the parabola that has the most bone under it."""
+    """The lower teeth and then the upper, on the parabola that has the most teeth on it and bone under it."""
     rng, site = bone.rng, bone.site(margin_mm=20)
     widths_mm = _WIDTHS_MM * rng.uniform(0.9, 1.08)
     arcs_mm = np.outer([-1, 1], widths_mm.cumsum() - widths_mm / 2).ravel()
@@ -66,7 +66,8 @@ def _teeth(bone: Bone) -> list[_Tooth]:
 
     def score(*candidates: np.ndarray) -> np.ndarray:
         gums = gums_mm(*candidates)
-        return sum(bone.share_at(gums - [0, 0, depth_mm], full_hu=900).mean(1) for depth_mm in (2, 8))
+        probes_mm = np.array([gums + np.array([0, 0, height_mm]) for height_mm in (3, -2, -8)])
+        return bone.share_at(probes_mm, full_hu=400).mean((0, 2))
 
     best = bone.search(score, (-15, 15), (-15, 15), (-np.pi, np.pi), (-0.15, 0.15), (0.025, 0.06))
     (gums,), up = gums_mm(*best[:, None]), axes_of(best[2], best[3])[2]

@@ -49,7 +49,7 @@ def prepare_limb(
     joint_mm = z[occupied][[0, -1]].mean() if joint is None else z[joint]
 
     kept = limb.numpy()[np.abs(z - joint_mm) <= length_mm / 2 + limb.spacing_mm[0]]
-    warn_of_metal(kept, limb.spacing_mm)
+    warn_of_metal(kept, limb.spacing_mm, "limb")
     tissue = (kept > SKIN_HU).sum(axis=0)
     middle_y, middle_x = np.average(y, weights=tissue.sum(axis=1)), np.average(x, weights=tissue.sum(axis=0))
     rows, columns = np.nonzero((kept > AIR_HU).any(axis=0))

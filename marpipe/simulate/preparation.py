@@ -21,11 +21,12 @@ def require_air(hu: np.ndarray) -> None:
         )
 
 
-def warn_of_metal(hu: np.ndarray, spacing_mm: Triple) -> None:
+def warn_of_metal(hu: np.ndarray, spacing_mm: Triple, name: str) -> None:
     if metal_mm3 := np.count_nonzero(hu > _METAL_HU) * np.prod(spacing_mm):
         announce(
-            f"Warning: {metal_mm3:.0f} mm³ of this CT exceed {_METAL_HU} HU, so it seems to hold metal. A simulated "
-            "scan takes that and its streaks for anatomy. To correct such a CT, use `marpipe correct --volume`."
+            f"Warning: {metal_mm3:.0f} mm³ of this {name} exceed {_METAL_HU} HU, so it seems to hold metal. A "
+            "simulated scan takes that and its streaks for anatomy. To correct such a CT, use "
+            "`marpipe correct --volume`."
         )
 
 

@@ -12,6 +12,7 @@ from marpipe.simulate.shapes import Screw, Solid, Thread
 
 _LEVEL_MM = (18, 36)  # from one vertebra to the next
 _ENTRY_MM = 13  # from the pedicle back to the tulip
+_MIRRORED_MM = (13, -36), (17, -26), (21, -16), (22, 6), (22, 14), (7, 20)  # out and back from the canal
 _SIDES = np.array([-1, 1])
 
 
@@ -105,13 +106,16 @@ def _levels(bone: Bone, count: int) -> list[np.ndarray]:
     """The parameters of `_pedicles` for each vertebra, found upwards and downwards in turn."""
 
     def score(*level: np.ndarray) -> np.ndarray:
-        """Bone along both screws and in the body ahead, and none in the canal."""
+        """Bone along both screws and in the body ahead, none in the canal, and the same on both sides."""
         middles, backwards = _pedicles(*level)
         along_mm = np.array([-26, -20, -14, -8, -4, -2, 0, 2, 4, 9])[:, None, None, None]
         canal, back = middles.mean(1), backwards.mean(1)
         screws = bone.share_at(middles + along_mm * backwards, full_hu=250).mean((0, 2))
         in_body, *in_canal = bone.share_at(canal + np.array([-22, -3, 0, 3])[:, None, None] * back, full_hu=250)
-        return screws + 0.2 * in_body - 0.5 * np.mean(in_canal, axis=0)
+        across = (middles - canal[:, None]) / level[5][:, None, None]
+        beside = [canal[:, None] + out_mm * across + back_mm * back[:, None] for out_mm, back_mm in _MIRRORED_MM]
+        asymmetry = np.abs(np.diff(bone.share_at(np.array(beside), full_hu=250))).mean((0, 2))
+        return screws + 0.2 * in_body - 0.5 * np.mean(in_canal, axis=0) - 0.7 * asymmetry
 
     def near(value: float, reach: float) -> tuple[float, float]:
         return value - reach, value + reach

@@ -2,17 +2,17 @@
 
 import math
 
+import numpy as np
 import torch
-import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from marpipe.core.data import Volume
 from marpipe.core.device import compute_device
-from marpipe.core.grid import Triple
+from marpipe.core.grid import Grid, Triple
 from marpipe.core.stage import Seed, stage
-from marpipe.filters.blur import smoothed_mm
 from marpipe.filters.morphology import bounding_box, dilate_mm
+from marpipe.simulate.implants import sample
 from marpipe.simulate.tissue import BONE_HU
 
 _EDGE_MM = 1.0  # how far a CT's blur reaches to each side of an edge
@@ -20,6 +20,7 @@ _MEAN_MM = 4.0  # the width over which the mean is kept
 _SPONGY_HU = (80, 160)  # the grain fades in over this range
 _CORTEX_HU = (600, 1200)  # and over this one it fades to the cortex's share
 _CORTEX_GRAIN = 0.25
+_TILE = (113, 127, 109)  # voxels, after which the grain repeats
 _FWHM = math.sqrt(8 * math.log(2))
 
 
@@ -43,16 +44,21 @@ def texture_bone(
     if not (is_bone := hu > BONE_HU).any():
         return volume.with_hu(hu)
     box = bounding_box(is_bone, padding=math.ceil(2 * _EDGE_MM / min(spacing_mm)))
-    mineral = hu[box].clamp(min=0)  # so that an edge against air or fat is not taken for bone's
-    low, high = -dilate_mm(-mineral, _EDGE_MM, spacing_mm), dilate_mm(mineral, _EDGE_MM, spacing_mm)
-    near_bone = ((high > BONE_HU) & (mineral > 0)).float()
+    # Clipped, so that an edge against air or fat is not taken for bone's. Short integers make the filters fast.
+    clipped = hu[box].clamp(0, torch.iinfo(torch.int16).max).short()
+    lows, highs = -dilate_mm(-clipped, _EDGE_MM, spacing_mm), dilate_mm(clipped, _EDGE_MM, spacing_mm)
+    at = ((highs >= BONE_HU) & (clipped > 0)).nonzero(as_tuple=True)
+    blurred = hu[box][at]
+    low, high = lows[at].minimum(blurred), highs[at].maximum(blurred)
 
     # Each value moves away from the middle of its neighbours' range, but stays within that range.
-    crisp = torch.lerp((low + high) / 2, mineral, 1 + sharpen).clamp_(low, high)
+    crisp = torch.lerp((low + high) / 2, blurred, 1 + sharpen).clamp_(low, high)
     spongy = _ramp(crisp, *_SPONGY_HU) - (1 - _CORTEX_GRAIN) * _ramp(crisp, *_CORTEX_HU)
-    grain = _grain(crisp.shape, grain_mm, spacing_mm, seed, hu.device)
-    change = (crisp - mineral).addcmul_(spongy, grain, value=strength_hu).mul_(near_bone)
-    hu[box] += change.addcmul_(near_bone, _local_mean(change, near_bone, spacing_mm), value=-1)
+    tile = _grain(grain_mm, spacing_mm, seed).to(hu.device)
+    grain = tile[tuple(index % size for index, size in zip(at, tile.shape, strict=True))]
+    change = crisp - blurred + strength_hu * spongy * grain
+    change -= _local_mean(change, at, volume.grid.cropped(box))
+    hu[box][at] = blurred + change - change.mean()  # interpolated means leave a little over
     return volume.with_hu(hu)
 
 
@@ -60,21 +66,25 @@ def _ramp(hu: Tensor, start_hu: float, end_hu: float) -> Tensor:
     return (hu - start_hu).div_(end_hu - start_hu).clamp_(0, 1)
 
 
-def _grain(shape: torch.Size, grain_mm: float, spacing_mm: Triple, seed: int, device: torch.device) -> Tensor:
-    """A field of unit variance that is mostly near -1 or 1, as marrow or trabecula. It is the same on any device."""
-    noise = torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(device)
-    field = smoothed_mm(noise, grain_mm / _FWHM, spacing_mm)
-    field = field.mul_(1.5 / _rms(field)).tanh_()
-    return field.div_(_rms(field))
+def _grain(grain_mm: float, spacing_mm: Triple, seed: int) -> Tensor:
+    """A periodic field of unit variance that is mostly near -1 or 1, as marrow or trabecula."""
+    from scipy import ndimage
+
+    noise = np.random.default_rng(seed).standard_normal(_TILE, dtype=np.float32)
+    sigma_mm = 1.1 * grain_mm / _FWHM  # the tanh below makes the grain a tenth finer
+    field = ndimage.gaussian_filter(noise, np.divide(sigma_mm, spacing_mm), mode="wrap")
+    field = np.tanh(1.5 * field / field.std())
+    return torch.from_numpy(field / field.std())
 
 
-def _rms(values: Tensor) -> Tensor:
-    return values.square().mean().sqrt()
-
-
-def _local_mean(values: Tensor, mask: Tensor, spacing_mm: Triple) -> Tensor:
-    """The mean within the mask of values that are zero outside it, interpolated between blocks."""
-    blocks = [min(size, math.ceil(_MEAN_MM / step)) for size, step in zip(values.shape, spacing_mm, strict=True)]
-    total, weight = (F.avg_pool3d(part[None, None], blocks, ceil_mode=True) for part in (values, mask))
-    means = F.interpolate(total / weight.clamp(min=1e-6), scale_factor=tuple(map(float, blocks)), mode="trilinear")
-    return means[0, 0][tuple(map(slice, values.shape))]
+def _local_mean(values: Tensor, at: tuple[Tensor, ...], grid: Grid) -> Tensor:
+    """The mean of the values at some of a grid's voxels, interpolated between blocks."""
+    blocks = Grid(np.ceil(grid.size_mm / _MEAN_MM).astype(int).tolist(), _MEAN_MM)
+    from_corner_mm = (torch.stack(at, dim=1) + 0.5) * values.new_tensor(grid.spacing_mm)
+    block = (from_corner_mm / _MEAN_MM).long().unbind(1)
+    points_mm = (from_corner_mm - values.new_tensor(blocks.size_mm / 2)).flip(1)
+    total, count = (
+        sample(values.new_zeros(blocks.shape).index_put_(block, part, accumulate=True), blocks, points_mm)
+        for part in (values, torch.ones_like(values))
+    )
+    return total / count
