@@ -105,7 +105,7 @@ class Comparison:
             columns[f"Worst case, {key[0].replace('_', ' ')}"] = cells(worst, Style("", 2, None))
         if len(columns) > 1:
             name = STYLES[self.main_errors[0][1]].heading.split()[0]
-            caption = f"Mean {name} over that of {baseline}, in the same cases. The worst case has the highest ratio."
+            caption = f"The mean over that of {baseline}, in the same cases. The worst case has the highest ratio."
             yield shown(Table(f"{name} against {baseline}", caption, columns), intervals=True)
 
         def differences(key: Key) -> dict[str, Estimate]:

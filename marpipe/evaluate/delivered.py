@@ -15,8 +15,8 @@ from marpipe.evaluate import metrics
 from marpipe.evaluate.regions import Regions, within_reach
 from marpipe.evaluate.scores import Score
 from marpipe.filters.blur import smoothed_mm
-from marpipe.filters.morphology import bounding_box
-from marpipe.simulate.implants import Implants, implant_mask
+from marpipe.filters.morphology import bounding_box, erode
+from marpipe.simulate.implants import Implants, move, sample
 from marpipe.simulate.tissue import BONE_HU
 
 CLIP_HU = 4000.0
@@ -45,13 +45,11 @@ def score_delivered(volume: Volume, reference: Volume, regions: Regions, implant
 
     reach_mm = DETAIL_REACH_MM + 3 * DETAIL_BAND_MM[1]
     box = bounding_box(regions.metal, math.ceil(reach_mm / min(volume.spacing_mm)))
-    grid = volume.grid.cropped(box)
-    share, owner = _largest_shares(implants, grid, device)
-    owners = owner[regions.solid_metal[box].to(device)]
-    scored = regions.limb[box].to(device)
-    beside_metal = scored & within_reach(share > 0, DETAIL_REACH_MM, grid)
-    scores += _metal(values - truth, regions, owners)
-    scores += _detail(values[box], truth[box], beside_metal, regions.metal[box].to(device), grid.spacing_mm)
+    left_out = regions.metal[box].to(device)
+    any_metal = erode(left_out, 1, axes=(0, 1, 2))
+    beside_metal = regions.limb[box].to(device) & within_reach(any_metal, DETAIL_REACH_MM, volume.grid)
+    scores += _metal(values - truth, regions, implants)
+    scores += _detail(values[box], truth[box], beside_metal, left_out, volume.spacing_mm)
     return scores
 
 
@@ -81,21 +79,26 @@ def _errors(values: Tensor, truth: Tensor, regions: Regions) -> Iterator[Score]:
             yield Score(region, "delivered_rmse", clipped_error_hu(values, truth, mask), "HU", CLIPPED)
 
 
-def _largest_shares(implants: Implants, grid: Grid, device: torch.device) -> tuple[Tensor, Tensor]:
-    """The most that one implant fills of each voxel, and that implant's number. In a tie it is the earlier."""
-    largest = torch.zeros(grid.shape, device=device)
-    owner = torch.zeros_like(largest, dtype=torch.int32)
-    like = Volume(torch.zeros_like(largest), grid.spacing_mm, center_mm=grid.center_mm)
+def _owners(solid: Tensor, grid: Grid, implants: Implants) -> Tensor:
+    """For each voxel of the mask, in array order, the implant that fills most of it. In a tie it is the earlier."""
+    centers_mm = (grid.first_voxel_mm + solid.nonzero().numpy(force=True) * grid.spacing_mm)[:, ::-1]
+    eighths_mm = Grid((1, 1, 1), grid.spacing_mm).corner_points_mm() / 2
+    largest = torch.zeros(len(centers_mm), device=solid.device)
+    owners = torch.zeros_like(largest, dtype=torch.long)
     for number, implant in enumerate(implants):
-        share = implant_mask(Implants((implant,)), like).hu.to(device)
-        owner[share > largest] = number
+        (fraction,) = Implants((implant,)).fractions(solid.device)
+        own_centers = largest.new_tensor(move(centers_mm, implant.to_own_frame))
+        own_eighths = largest.new_tensor(eighths_mm @ implant.pose[:3, :3])
+        share = sample(fraction, implant.shape.grid, own_centers[:, None] + own_eighths).mean(1)
+        owners[share > largest] = number
         largest = largest.maximum(share)
-    return largest, owner
+    return owners
 
 
-def _metal(excess: Tensor, regions: Regions, owners: Tensor) -> Iterator[Score]:
-    """`excess` is the volume less the twin. `owners` has the implant of each voxel of solid metal, in array order."""
+def _metal(excess: Tensor, regions: Regions, implants: Implants) -> Iterator[Score]:
+    """`excess` is the volume less the twin."""
     solid, seen, body = (mask.to(excess.device) for mask in (regions.solid_metal, regions.field_of_view, regions.limb))
+    owners = _owners(solid, regions.grid, implants)
     in_metal, numbers = excess[solid], owners.unique().tolist()
     thresholds = torch.empty_like(in_metal)
     for number in numbers:
