@@ -53,3 +53,12 @@ def test_a_posed_scan_is_seeded_and_has_the_papers_coverage():
     assert np.array_equal(traces.numpy()[1], first.metal.numpy()[3])
     with pytest.raises(mp.MarpipeError, match="one size"):
         mp.pick_views([first.truth, mp.project(knee, mp.thin_geometry(geometry, bin_pixels=4))])
+
+
+def test_the_cohort_has_every_anatomy_and_computes_its_nmar_once():
+    branches = mp.check("cohort").branches
+    assert len({branch.case for branch in branches}) == 10
+    assert {branch.parameters["anatomy"] for branch in branches} == {"knee", "jaw", "spine (trained on)", "hip"}
+    for branch in branches:
+        if branch.variant.startswith("nmar_margin_"):
+            assert branch.steps["delivered"] == branch.steps[f"nmar_{branch.variant[-1]}_scores"]
