@@ -1,12 +1,14 @@
 """How much of a fracture and of a gap round a screw each method keeps, and how much it draws in intact bone.
 
-Each cell holds one figure for each CT.
+The scans are realistic slabs of one knee with textured bone, round one screw. `correct` is scored on the volume that it
+delivers, with the metal in it. NMAR has the true trace, and no metal put back.
 
-python benchmarks/correct_lesions.py CT [CT ...]
+python benchmarks/correct_lesions.py CT
 """
 
 import argparse
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,39 +16,55 @@ import numpy as np
 import torch
 
 import marpipe as mp
+from marpipe.evaluate.delivered import CLIP_HU
 from marpipe.simulate.shapes import Screw
 
 IMPLANTS = {
-    "titanium_screws": {"material": "titanium", "screws": 3, "plates": 0},
     "steel_plate": {"material": "steel", "screws": 4, "plates": 1},
-    "titanium_plate": {"material": "titanium", "screws": 4, "plates": 1},
     "steel_screws": {"material": "steel", "screws": 3, "plates": 0},
+    "titanium_plate": {"material": "titanium", "screws": 4, "plates": 1},
+    "titanium_screws": {"material": "titanium", "screws": 3, "plates": 0},
 }
 LESIONS = {
     "fracture above the screw": mp.cut_fracture,
     "fracture beside the screw": partial(mp.cut_fracture, turn_deg=90),
     "gap round the screw": mp.cut_gap,
 }
-METHODS: dict[str, Callable[[mp.Projections, mp.Trace], mp.Projections]] = {
-    "nmar": mp.inpaint_nmar,
-    "correct": mp.fill_metal,
-}
+METHODS = ("nmar", "correct")
+VOXEL_MM = 0.7
 DARKER_HU = 40  # the lesion is where it darkens the noise-free reconstruction by more than this
 
 
+def centred_on_a_screw(knee: mp.Volume, implants: mp.Implants) -> tuple[mp.Volume, mp.Implants, int]:
+    """Both moved along z until the most level screw, of the plate if there is one, lies in the slab's middle."""
+    screws = [item for item in implants if isinstance(item.shape, Screw)]
+    hosts = [item for item in implants if item not in screws]
+    held = [screw for screw in screws if any(map(screw.may_touch, hosts))]
+    chosen = min(held or screws, key=lambda screw: abs(screw.pose[2, 2]))
+    shift = np.eye(4)
+    shift[2, 3] = -(z_mm := chosen.pose[2, 3])
+    moved = mp.Volume(
+        knee.hu,
+        knee.spacing_mm,
+        center_mm=np.subtract(knee.grid.center_mm, (z_mm, 0, 0)),
+        real_z_mm=knee.real_z_mm and (knee.real_z_mm[0] - z_mm, knee.real_z_mm[1] - z_mm),
+    )
+    return moved, mp.Implants(tuple(replace(item, pose=shift @ item.pose) for item in implants)), screws.index(chosen)
+
+
 def reconstructions(measured: mp.Simulation) -> dict[str, torch.Tensor]:
-    trace = mp.segment_learned(measured.scan, margin_pixels=0)
-    scans = {"clean": measured.clean, "twin": measured.twin}
-    scans |= {name: fill(measured.scan, trace) for name, fill in METHODS.items()}
-    return {name: mp.fdk(scan).hu for name, scan in scans.items()}
+    scans = {"clean": measured.clean, "twin": measured.twin, "nmar": mp.inpaint_nmar(measured.scan, measured.trace)}
+    volumes = {name: mp.fdk(scan, spacing_mm=VOXEL_MM) for name, scan in scans.items()}
+    volumes["correct"] = mp.correct(measured.scan, spacing_mm=VOXEL_MM)
+    return {name: volume.hu.clamp(max=CLIP_HU) for name, volume in volumes.items()}
 
 
 def contrasts(knee: mp.Volume, implants: mp.Implants, geometry: mp.Geometry) -> Iterator[list[float]]:
     """For each lesion and method, the contrast that is kept and the one that is drawn, as shares of the twin's."""
+    knee, implants, screw = centred_on_a_screw(knee, implants)
     intact = reconstructions(mp.simulate_scan(knee, implants, geometry))
-    twin = mp.Volume(intact["twin"], geometry.grid().spacing_mm)
+    twin = mp.Volume(intact["twin"], VOXEL_MM)
     near = mp.scoring_regions(twin, mp.implant_mask(implants, twin), knee).near_metal
-    screw = int(np.argmin([abs(item.pose[2, 3]) for item in implants if isinstance(item.shape, Screw)]))
     for cut in LESIONS.values():
         hurt = reconstructions(mp.simulate_scan(cut(knee, implants, screw=screw), implants, geometry))
         lesion = near & (intact["clean"] - hurt["clean"] > DARKER_HU)
@@ -57,25 +75,26 @@ def contrasts(knee: mp.Volume, implants: mp.Implants, geometry: mp.Geometry) -> 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cts", nargs="+", type=Path)
-    parser.add_argument("--metal", nargs="+", choices=IMPLANTS, default=list(IMPLANTS))
-    parser.add_argument("--views", type=int, default=360)
-    parser.add_argument("--rows", type=int, default=256, help="the screws stay within these")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("ct", nargs="?", type=Path, help="without one, a phantom")
+    parser.add_argument("--metal", nargs="+", choices=IMPLANTS, default=["steel_plate", "steel_screws"])
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--views", type=int, default=180)
+    parser.add_argument("--arc-deg", type=float, default=200)
+    parser.add_argument("--rows", type=int, default=48)
     parser.add_argument("--anatomy-mm", type=float, default=0.5)
     options = parser.parse_args()
-    geometry = mp.circular_geometry(views=options.views, rows=options.rows, columns=256, pixel_mm=1.16)
-    within_mm = min(60, geometry.field_of_view_mm[0] / 3)
-    knees = [mp.load_knee(ct=ct, spacing_mm=options.anatomy_mm) for ct in options.cts]
+    geometry = mp.circular_geometry(
+        views=options.views, rows=options.rows, columns=256, pixel_mm=1.16, arc_deg=options.arc_deg, wobble_mm=1
+    )
+    knee = mp.load_knee(ct=options.ct, spacing_mm=options.anatomy_mm)
+    textured = mp.texture_bone(knee, seed=options.seed)
     heads = " | ".join(f"{what}, {method}" for what in ("Kept", "Drawn") for method in METHODS)
     print(f"| Metal | Lesion | {heads} |\n" + "|---" * (2 + 2 * len(METHODS)) + "|")
     for metal in options.metal:
-        cases = []
-        for seed, knee in enumerate(knees):
-            implants = mp.place_implants(knee, seed=seed, wires=0, within_mm=within_mm, **IMPLANTS[metal])
-            cases.append(list(contrasts(knee, implants, geometry)))
-        for lesion, shares in zip(LESIONS, np.transpose(cases, (1, 2, 0)), strict=True):
-            cells = " | ".join(", ".join(f"{share:.0%}" for share in by_knee) for by_knee in shares)
+        implants = mp.place_implants(knee, seed=options.seed, wires=0, within_mm=30, **IMPLANTS[metal])
+        for lesion, shares in zip(LESIONS, contrasts(textured, implants, geometry), strict=True):
+            cells = " | ".join(f"{share:.0%}" for share in shares)
             print(f"| {metal.replace('_', ' ')} | {lesion} | {cells} |", flush=True)
 
 
