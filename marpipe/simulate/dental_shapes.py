@@ -52,7 +52,8 @@ class Crown(Solid):
 
     def distance_mm(self, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
         u, v, power = 2 * x / self.width_mm, 2 * y / self.depth_mm, self.boxiness
-        side = ((u.abs() ** power + v.abs() ** power) ** (1 / power) - 1) * min(self.width_mm, self.depth_mm) / 2
+        level = (u.abs() ** power + v.abs() ** power) ** (1 / power)  # 1 on the outline
+        side = x.hypot(y) - torch.where(level > 0, x.hypot(y) / level, self.width_mm / 2)
         fissures = 1 - (u * math.pi).sin().abs() * (v * math.pi).sin().abs()
         top = z - self.height_mm + self.cusp_mm * fissures
         outer = (side + 1).relu().hypot((top + 1).relu()) - 1 + (side + 1).maximum(top + 1).clamp(max=0)
