@@ -10,11 +10,11 @@ from typing import Annotated
 
 import typer
 
-from marpipe.cli import pipelines, scans, stores, training
+from marpipe.cli import correction, pipelines, scans, stores, training
 from marpipe.core.errors import MarpipeError
 
 COMMANDS: list[Callable[..., None]] = [
-    scans.correct,
+    correction.correct,
     scans.reconstruct,
     scans.calibrate,
     scans.geometry,

@@ -11,6 +11,9 @@ Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Replace a value of the file. May be repeated.")
 ]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write. The default is a folder in runs/.")]
+Plugins = Annotated[
+    list[Path] | None, typer.Option("--plugin", metavar="FILE", help="Load a Python file's stages. May be repeated.")
+]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace output that is already there.")]
 

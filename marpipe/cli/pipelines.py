@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import marpipe
-from marpipe.cli.options import Assignments, Device, Out, Overwrite, parsed, shipped
+from marpipe.cli.options import Assignments, Device, Out, Overwrite, Plugins, parsed, shipped
 
 _SHIPPED = ", ".join(shipped("pipelines"))
 
@@ -17,9 +17,6 @@ Cases = Annotated[
         metavar="CSV|NAME=PATTERN|NAME=[A,B]",
         help="Replace the cases: a table, or a parameter's files or values. Several are crossed.",
     ),
-]
-Plugins = Annotated[
-    list[Path] | None, typer.Option("--plugin", metavar="FILE", help="Load a Python file's stages. May be repeated.")
 ]
 
 

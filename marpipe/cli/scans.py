@@ -1,4 +1,4 @@
-"""The commands for a user's own scan."""
+"""The commands that look at a user's own scan as it is."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -9,9 +9,8 @@ import marpipe
 from marpipe.cli.options import Device, Overwrite
 from marpipe.cli.scan_options import GEOMETRY_HELP, PixelMm, ScanOptions, numbers, text, with_scan_options
 from marpipe.cli.scan_outputs import require_outputs
-from marpipe.core.errors import MarpipeError
 
-_SCAN = typer.Argument(help="A folder of images, a pattern in quotes, or one file of all views.", show_default=False)
+SCAN = typer.Argument(help="A folder of images, a pattern in quotes, or one file of all views.", show_default=False)
 Out = Annotated[Path, text("VOLUME", "A .nii, .nii.gz, .nrrd, .mha or .tif file, or a folder for DICOM.")]
 Shape = Annotated[str | None, text("Z,Y,X", "The count of voxels. The default covers the field of view.")]
 Spacing = Annotated[str | None, text("MM[,MM,MM]", "The voxel's size. The default is a pixel's at the isocentre.")]
@@ -22,7 +21,7 @@ Calibrate = Annotated[bool, typer.Option("--calibrate", help="Fit the axis and t
 
 @with_scan_options
 def reconstruct(
-    scan: Annotated[Path, _SCAN],
+    scan: Annotated[Path, SCAN],
     out: Out,
     options: ScanOptions,
     calibrate: Calibrate = False,
@@ -34,66 +33,18 @@ def reconstruct(
     overwrite: Overwrite = False,
 ) -> None:
     """Reconstruct a scan by FDK, with no correction."""
-    require_outputs(options.inputs(scan), out, overwrite=overwrite)
-    grid = _grid(shape, spacing_mm)
+    require_outputs(options.inputs(scan), [out], overwrite=overwrite)
+    grid = voxel_grid(shape, spacing_mm)
     with marpipe.use_device(device):
         measured = marpipe.check_geometry(options.load(scan), fix=calibrate)
         volume = marpipe.fdk(measured, filter=filter, **grid)
     marpipe.write_volume(volume, out, unit=unit, overwrite=overwrite)
-    _finish(f"{out}: {volume.grid}", measured.notes)
-
-
-@with_scan_options
-def correct(
-    *,
-    scan: Annotated[Path | None, _SCAN] = None,
-    out: Out,
-    volume: Annotated[Path | None, text("CT", "Correct a reconstructed CT, in place of a scan.")] = None,
-    report: Annotated[Path | None, text("HTML", "The default is NAME.report.html beside the volume.")] = None,
-    save_projections: Annotated[Path | None, text("FILE", "Also write the corrected line integrals.")] = None,
-    metal_hu: Annotated[float | None, text("HU", "With --volume, what is brighter is metal (2500).")] = None,
-    options: ScanOptions,
-    calibrate: Calibrate = False,
-    shape: Shape = None,
-    spacing_mm: Spacing = None,
-    filter: Filter = "ram-lak",
-    unit: Unit = "hu",
-    device: Device = "auto",
-    overwrite: Overwrite = False,
-) -> None:
-    """Remove the metal artifacts from a scan, or from a reconstructed CT."""
-    from marpipe.io.projections import SCAN_SUFFIXES
-
-    report = report or out.absolute().with_name(Path(out.absolute().name.removesuffix(".gz")).stem + ".report.html")
-    others = (report, (".html",)), (save_projections, SCAN_SUFFIXES)
-    require_outputs([volume, *options.inputs(scan)], out, others, overwrite=overwrite)
-    for_a_scan = scan or calibrate or shape or spacing_mm or save_projections or filter != "ram-lak"
-    grid, measured = _grid(shape, spacing_mm), None
-    with marpipe.use_device(device):
-        if scan and not volume and metal_hu is None:
-            measured = marpipe.check_geometry(options.load(scan), fix=calibrate)
-            steps = marpipe.correction_steps(measured, filter=filter, **grid)
-        elif volume and not for_a_scan and options == ScanOptions():
-            threshold = {} if metal_hu is None else {"metal_hu": metal_hu}
-            steps = marpipe.volume_correction_steps(marpipe.read_volume(volume), **threshold)
-        else:
-            raise MarpipeError(
-                "Give either a SCAN, or --volume CT. A CT keeps its own voxels and takes none of a scan's options, "
-                "and --metal-hu is for a CT only."
-            )
-    for note in steps.notes[len(measured.notes) if measured else 0 :]:
-        if not note.startswith("Warning"):
-            typer.echo(note, err=True)
-    marpipe.write_volume(steps.volume, out, unit=unit, overwrite=overwrite)
-    marpipe.write_correction_report(steps, measured, report, overwrite=overwrite)
-    if save_projections:
-        marpipe.write_projections(steps.filled, save_projections, overwrite=overwrite)
-    _finish(", ".join(str(path) for path in (out, report, save_projections) if path), steps.notes)
+    finish(f"{out}: {volume.grid}", measured.notes)
 
 
 @with_scan_options
 def calibrate(
-    scan: Annotated[Path, _SCAN],
+    scan: Annotated[Path, SCAN],
     options: ScanOptions,
     out: Annotated[Path | None, text("FILE", "Write the fitted geometry, as .yaml, .txt or .npy.")] = None,
     overwrite: Overwrite = False,
@@ -101,7 +52,7 @@ def calibrate(
     """Estimate a scan's axis and its direction of rotation."""
     from marpipe.io.geometry_writer import GEOMETRY_SUFFIXES
 
-    require_outputs(options.inputs(scan), None, [(out, GEOMETRY_SUFFIXES)], overwrite=overwrite)
+    require_outputs(options.inputs(scan), [], [(out, GEOMETRY_SUFFIXES)], overwrite=overwrite)
     fitted = marpipe.check_geometry(options.load(scan), fix=True).geometry
     _print(marpipe.describe_geometry(fitted))
     if out:
@@ -128,11 +79,12 @@ def geometry(
         typer.echo(f"Wrote {marpipe.draw_geometry(scanner, out, overwrite=overwrite)}")
 
 
-def _grid(shape: str | None, spacing_mm: str | None) -> dict[str, Any]:
+def voxel_grid(shape: str | None, spacing_mm: str | None) -> dict[str, Any]:
+    """`--shape` and `--spacing-mm` as a stage's settings."""
     return {"shape": numbers(shape, "--shape", (3,)), "spacing_mm": numbers(spacing_mm, "--spacing-mm", (1, 3))}
 
 
-def _finish(written: str, notes: tuple[str, ...]) -> None:
+def finish(written: str, notes: tuple[str, ...]) -> None:
     """Warnings come last, where progress cannot scroll them away."""
     typer.echo(f"Wrote {written}")
     for note in notes:

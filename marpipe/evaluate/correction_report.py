@@ -43,7 +43,7 @@ def write_correction_report(
 def _slices(correction: Correction) -> list[Figure]:
     """Through the most metal, in a window round the material that surrounds it."""
     before, after, grid = correction.uncorrected.hu, correction.volume.hu, correction.volume.grid
-    metal = (after - correction.without_metal.hu.to(after.device)).clamp(min=0)
+    metal = (before - correction.without_metal.hu.to(before.device)).clamp(min=0)  # `after` may lack the metal
     z = _fullest(metal)
     y = _fullest(metal[z])
     step = -(-max(grid.shape) // SHOWN_VOXELS)

@@ -7,10 +7,19 @@ import tifffile
 
 import marpipe as mp
 from marpipe.cli.app import main
+from marpipe.pipeline.plugins import unload_plugins
 
 SCAN = "DOE_JANE --geometry orbit.txt --values counts --flat DOE_JANE/flat.tif"
 GRID = "--shape 6,48,48 --spacing-mm 2.5"
 LIMB_WITH_PIN = [((4, -3, 0), (45, 34, 1e5), 0.02), ((22, 8, 0), (9, 9, 1e5), 0.02), ((-15, 5, 0), (4, 4, 12), 0.4)]
+PLUGIN = """
+import marpipe as mp
+
+@mp.stage
+def inpaint_own(scan: mp.Projections, trace: mp.Trace) -> mp.Projections:
+    print("My own fill ran.")
+    return mp.inpaint_linear(scan, trace)
+"""
 
 
 @pytest.fixture
@@ -78,6 +87,61 @@ def test_correct_writes_a_volume_projections_and_a_report_that_names_nobody(
     assert "DOE_JANE" not in page
 
 
+@pytest.fixture
+def pinned(command, scanner, exact_scan):
+    """The scan of a limb with a pin, as scan.mha. Its geometry's file had y for the axis."""
+    scan = exact_scan(scanner(views=40, rows=16, columns=48, pixel_mm=5), LIMB_WITH_PIN)
+    geometry = mp.Geometry(scan.geometry.vectors, rows=16, columns=48, to_patient=np.eye(4)[[1, 2, 0, 3]])
+    return mp.read_projections(mp.write_projections(mp.Projections(scan.values, geometry), "scan.mha"))
+
+
+def read(name):
+    return mp.read_volume(name).numpy()
+
+
+def test_what_correct_saves_is_accepted_back(command, pinned):
+    line = f"correct scan.mha {GRID} --method linear"
+    assert command(f"{line} --out a.nii --save-metal m.nii --save-trace t.nrrd --save-uncorrected u.nii")[0] == 0
+    assert np.array_equal(
+        read("u.nii"), read(mp.write_volume(mp.fdk(pinned, shape=(6, 48, 48), spacing_mm=2.5), "f.nii"))
+    )
+    shares = read("m.nii")
+    assert shares.min() == 0 and 0.5 < shares.max() <= 1
+    for name, option in ("b.nii", "--trace t.nrrd"), ("c.nii", "--metal-mask m.nii"):
+        assert command(f"{line} --out {name} {option}")[0] == 0
+        assert np.median(read(name)[shares > 0.5]) > 5000
+        assert command(f"{line} --out no_{name} {option} --no-metal")[0] == 0
+        assert np.abs(read(f"no_{name}")[shares > 0.5]).mean() < 500
+
+
+def test_an_empty_trace_or_mask_gives_plain_fdk(command, pinned):
+    np.save("t.npy", np.zeros(pinned.shape, "u1"))
+    mp.write_volume(mp.Volume(np.zeros((3, 4, 5)), 2), "m.nii")
+    for option in "--trace t.npy", "--metal-mask m.nii":
+        assert command(f"correct scan.mha {GRID} {option} --out a.nii --save-uncorrected u.nii --overwrite")[0] == 0
+        assert np.array_equal(read("a.nii"), read("u.nii"))
+
+
+def test_a_plugins_method_fills_the_trace(command, pinned, tmp_path):
+    (tmp_path / "own_method.py").write_text(PLUGIN)
+    mp.write_trace(mp.Trace(pinned.values > 3, pinned.geometry), "t.mha")
+    try:
+        status, said = command(f"correct scan.mha {GRID} --trace t.mha --plugin own_method.py --method own --out a.nii")
+    finally:
+        unload_plugins()
+    assert (status, "My own fill ran." in said) == (0, True)
+
+
+def test_a_ct_gives_its_metal_and_a_volume_without_it(command):
+    _, y, x = np.mgrid[:4, -16:16, -16:16]
+    pin = (abs(y - 3) <= 1) & (abs(x + 4) <= 1)
+    mp.write_volume(mp.Volume(np.where(pin, 9000, np.where(np.hypot(y, x) < 13, 0, -1000)), 1), "ct.nii")
+    assert command("correct --volume ct.nii --no-metal --out a.nii --save-metal m.nii --save-uncorrected u.nii")[0] == 0
+    assert read("a.nii").max() < 2500
+    assert np.array_equal(read("m.nii") > 0.5, pin)
+    assert np.array_equal(read("u.nii"), read("ct.nii"))
+
+
 def test_a_ct_without_metal_comes_back_unchanged(command):
     ct = mp.Volume(np.random.default_rng(0).uniform(-1000, 2000, (4, 9, 9)), 1)
     assert command(f"correct --volume {mp.write_volume(ct, 'ct.nii')} --out same.nii")[0] == 0
@@ -91,6 +155,11 @@ def test_a_ct_without_metal_comes_back_unchanged(command):
         "reconstruct scan.mhd --out scan.nhdr",
         "correct --volume scan.mhd --out ./scan.mhd",
         "correct scan.mhd --out a.nii --save-projections scan.mhd",
+        "correct scan.mhd --out a.nii --save-uncorrected scan.mhd",
+        "correct --volume scan.mhd --out a.nii --save-metal scan.nhdr",
+        "correct other.mha --out a.nii --trace scan.mhd --save-trace scan.mhd",
+        "correct other.mha --out a.nii --metal-mask scan.mhd --save-metal scan.mhd",
+        "correct *.mhd --out a.nii --save-trace scan.mhd",
     ],
 )
 def test_overwrite_never_replaces_an_input(command, scanner, exact_scan, tmp_path, line):
@@ -133,6 +202,15 @@ def test_geometry_prints_and_draws(command, tmp_path):
         (f"correct {SCAN} --out a.mhd --save-projections a.nhdr", "would both write a.raw"),
         ("correct --volume ct.nii --filter hann --out a.nii", "none of a scan's options"),
         (f"correct {SCAN} --volume ct.nii --out a.nii", "either a SCAN"),
+        ("correct --volume ct.nii --method nmar --out a.nii", "none of a scan's options"),
+        ("correct --volume ct.nii --save-trace t.mha --out a.nii", "none of a scan's options"),
+        (f"correct {SCAN} --trace t.mha --metal-mask m.nii --out a.nii", "either --trace or --metal-mask"),
+        (f"correct {SCAN} --method nmarr --out a.nii", "Did you mean 'nmar'"),
+        (f"correct {SCAN} --out a.nii --save-metal a.nii", "would both write a.nii"),
+        (f"correct {SCAN} --out series --save-uncorrected series/a.nii", "would lie inside series"),
+        (f"correct {SCAN} --out a.nii --save-metal m.jpg", "Cannot tell the format"),
+        (f"correct {SCAN} --out a.nii --save-trace t.png", "Cannot tell the format"),
+        (f"correct {SCAN} --out a.nii --save-trace DOE_JANE/3.tif --overwrite", "would replace an input"),
     ],
 )
 def test_a_mistake_gets_one_message_and_leaves_nothing(command, save, scanner, exact_scan, tmp_path, line, message):

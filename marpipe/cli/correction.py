@@ -1,0 +1,103 @@
+"""The command that corrects a user's own scan or CT."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import marpipe
+from marpipe.cli.options import Device, Overwrite, Plugins
+from marpipe.cli.scan_options import ScanOptions, text, with_scan_options
+from marpipe.cli.scan_outputs import require_outputs
+from marpipe.cli.scans import SCAN, Calibrate, Filter, Out, Shape, Spacing, Unit, finish, voxel_grid
+from marpipe.core.errors import MarpipeError, suggest
+
+METHODS = ("score", "nmar", "linear")
+
+
+@with_scan_options
+def correct(
+    *,
+    scan: Annotated[Path | None, SCAN] = None,
+    out: Out,
+    volume: Annotated[Path | None, text("CT", "Correct a reconstructed CT, in place of a scan.")] = None,
+    metal_hu: Annotated[float | None, text("HU", "With --volume, what is brighter is metal (2500).")] = None,
+    trace: Annotated[Path | None, text("FILE", "Your own trace: images that are 0 outside the metal.")] = None,
+    metal_mask: Annotated[Path | None, text("VOLUME", "Your own metal, drawn on a volume of this scan.")] = None,
+    method: Annotated[str, text("NAME", "score (the default), nmar, linear, or another inpainter's stage.")] = "score",
+    plugins: Plugins = None,
+    no_metal: Annotated[bool, typer.Option("--no-metal", help="Leave the metal out of the volume.")] = False,
+    report: Annotated[Path | None, text("HTML", "The default is NAME.report.html beside the volume.")] = None,
+    save_metal: Annotated[Path | None, text("VOLUME", "Also write each voxel's share of metal, 0 to 1.")] = None,
+    save_uncorrected: Annotated[Path | None, text("VOLUME", "Also write the volume before correction.")] = None,
+    save_trace: Annotated[Path | None, text("FILE", "Also write the metal's trace.")] = None,
+    save_projections: Annotated[Path | None, text("FILE", "Also write the corrected line integrals.")] = None,
+    options: ScanOptions,
+    calibrate: Calibrate = False,
+    shape: Shape = None,
+    spacing_mm: Spacing = None,
+    filter: Filter = "ram-lak",
+    unit: Unit = "hu",
+    device: Device = "auto",
+    overwrite: Overwrite = False,
+) -> None:
+    """Remove the metal artifacts from a scan, or from a reconstructed CT."""
+    from marpipe.io.projections import SCAN_SUFFIXES
+
+    report = report or out.absolute().with_name(Path(out.absolute().name.removesuffix(".gz")).stem + ".report.html")
+    volumes = out, save_metal, save_uncorrected
+    others = (report, (".html",)), (save_trace, SCAN_SUFFIXES), (save_projections, SCAN_SUFFIXES)
+    require_outputs([volume, trace, metal_mask, *options.inputs(scan)], volumes, others, overwrite=overwrite)
+    if bool(scan) == bool(volume) or (scan and metal_hu is not None):
+        raise MarpipeError("Give either a SCAN, or --volume CT. --metal-hu is for a CT only.")
+    scan_settings = calibrate, shape, spacing_mm, filter != "ram-lak", method != "score", options != ScanOptions()
+    if volume and any((*scan_settings, plugins, trace, metal_mask, save_trace, save_projections)):
+        raise MarpipeError(
+            "A CT keeps its own voxels and takes none of a scan's options. With --volume, there are --metal-hu, "
+            "--no-metal, --save-metal, --save-uncorrected, --report and --unit."
+        )
+    if trace and metal_mask:
+        raise MarpipeError("Give either --trace or --metal-mask. The trace follows from the mask.")
+    _load_method(method, plugins or [])
+    grid, measured = voxel_grid(shape, spacing_mm), None
+
+    with marpipe.use_device(device):
+        if scan:
+            measured = marpipe.check_geometry(options.load(scan), fix=calibrate)
+            own_trace = marpipe.read_trace(trace, measured) if trace else None
+            own_metal = marpipe.read_metal_mask(metal_mask, measured) if metal_mask else None
+            steps = marpipe.correction_steps(
+                measured, own_trace, own_metal, method=method, with_metal=not no_metal, filter=filter, **grid
+            )
+        else:
+            threshold = {} if metal_hu is None else {"metal_hu": metal_hu}
+            steps = marpipe.volume_correction_steps(marpipe.read_volume(volume), **threshold)
+            steps = replace(steps, volume=steps.without_metal) if no_metal else steps
+    for note in steps.notes[len(measured.notes) if measured else 0 :]:
+        if not note.startswith("Warning"):
+            typer.echo(note, err=True)
+
+    marpipe.write_volume(steps.volume, out, unit=unit, overwrite=overwrite)
+    marpipe.write_correction_report(steps, measured, report, overwrite=overwrite)
+    if save_metal:
+        marpipe.write_volume(steps.metal, save_metal, unit="share", overwrite=overwrite)
+    if save_uncorrected:
+        marpipe.write_volume(steps.uncorrected, save_uncorrected, unit=unit, overwrite=overwrite)
+    if save_trace:
+        marpipe.write_trace(steps.trace, save_trace, overwrite=overwrite)
+    if save_projections:
+        marpipe.write_projections(steps.filled, save_projections, overwrite=overwrite)
+    written = out, report, save_metal, save_uncorrected, save_trace, save_projections
+    finish(", ".join(str(path) for path in written if path), steps.notes)
+
+
+def _load_method(method: str, plugins: list[Path]) -> None:
+    """Register the stage that `method` may name, and refuse a wrong name before the scan is read."""
+    from marpipe.pipeline.catalog import all_stages
+    from marpipe.pipeline.plugins import load_plugins
+
+    load_plugins(plugins)
+    if method not in METHODS and not {method, f"inpaint_{method}"} & (stages := all_stages()).keys():
+        known = [name.removeprefix("inpaint_") for name in stages if name.startswith("inpaint_")]
+        raise MarpipeError(f"Unknown method '{method}'. {suggest(method, known)} One of your own needs --plugin FILE.")
