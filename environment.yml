@@ -9,6 +9,7 @@ dependencies:
   - charset-normalizer
   - cryptography
   - distributed
+  - filelock
   - h5py>=3.11
   - imagecodecs
   - jinja2

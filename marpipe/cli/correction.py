@@ -9,7 +9,7 @@ import typer
 import marpipe
 from marpipe.cli.options import Device, Overwrite, Plugins
 from marpipe.cli.scan_options import ScanOptions, text, with_scan_options
-from marpipe.cli.scan_outputs import require_outputs
+from marpipe.cli.scan_outputs import claimed_outputs
 from marpipe.cli.scans import SCAN, Calibrate, Filter, Out, Shape, Spacing, Unit, finish, voxel_grid
 from marpipe.core.errors import MarpipeError, suggest
 
@@ -48,7 +48,7 @@ def correct(
     report = report or out.absolute().with_name(Path(out.absolute().name.removesuffix(".gz")).stem + ".report.html")
     volumes = out, save_metal, save_uncorrected
     others = (report, (".html",)), (save_trace, SCAN_SUFFIXES), (save_projections, SCAN_SUFFIXES)
-    require_outputs([volume, trace, metal_mask, *options.inputs(scan)], volumes, others, overwrite=overwrite)
+    inputs = [volume, trace, metal_mask, *options.inputs(scan)]
     if bool(scan) == bool(volume) or (scan and metal_hu is not None):
         raise MarpipeError("Give either a SCAN, or --volume CT. --metal-hu is for a CT only.")
     scan_settings = calibrate, shape, spacing_mm, filter != "ram-lak", method != "score", options != ScanOptions()
@@ -62,7 +62,7 @@ def correct(
     _load_method(method, plugins or [])
     grid, measured = voxel_grid(shape, spacing_mm), None
 
-    with marpipe.use_device(device):
+    with claimed_outputs(inputs, volumes, others, overwrite=overwrite), marpipe.use_device(device):
         if scan:
             measured = marpipe.check_geometry(options.load(scan), fix=calibrate)
             own_trace = marpipe.read_trace(trace, measured) if trace else None
@@ -74,20 +74,20 @@ def correct(
             threshold = {} if metal_hu is None else {"metal_hu": metal_hu}
             steps = marpipe.volume_correction_steps(marpipe.read_volume(volume), **threshold)
             steps = replace(steps, volume=steps.without_metal) if no_metal else steps
-    for note in steps.notes[len(measured.notes) if measured else 0 :]:
-        if not note.startswith("Warning"):
-            typer.echo(note, err=True)
+        for note in steps.notes[len(measured.notes) if measured else 0 :]:
+            if not note.startswith("Warning"):
+                typer.echo(note, err=True)
 
-    marpipe.write_volume(steps.volume, out, unit=unit, overwrite=overwrite)
-    marpipe.write_correction_report(steps, measured, report, overwrite=overwrite)
-    if save_metal:
-        marpipe.write_volume(steps.metal, save_metal, unit="share", overwrite=overwrite)
-    if save_uncorrected:
-        marpipe.write_volume(steps.uncorrected, save_uncorrected, unit=unit, overwrite=overwrite)
-    if save_trace:
-        marpipe.write_trace(steps.trace, save_trace, overwrite=overwrite)
-    if save_projections:
-        marpipe.write_projections(steps.filled, save_projections, overwrite=overwrite)
+        marpipe.write_volume(steps.volume, out, unit=unit, overwrite=overwrite)
+        marpipe.write_correction_report(steps, measured, report, overwrite=overwrite)
+        if save_metal:
+            marpipe.write_volume(steps.metal, save_metal, unit="share", overwrite=overwrite)
+        if save_uncorrected:
+            marpipe.write_volume(steps.uncorrected, save_uncorrected, unit=unit, overwrite=overwrite)
+        if save_trace:
+            marpipe.write_trace(steps.trace, save_trace, overwrite=overwrite)
+        if save_projections:
+            marpipe.write_projections(steps.filled, save_projections, overwrite=overwrite)
     written = out, report, save_metal, save_uncorrected, save_trace, save_projections
     finish(", ".join(str(path) for path in written if path), steps.notes)
 

@@ -8,7 +8,8 @@ import typer
 import marpipe
 from marpipe.cli.options import Device, Overwrite
 from marpipe.cli.scan_options import GEOMETRY_HELP, PixelMm, ScanOptions, numbers, text, with_scan_options
-from marpipe.cli.scan_outputs import require_outputs
+from marpipe.cli.scan_outputs import claimed_outputs
+from marpipe.core.files import user_path
 
 SCAN = typer.Argument(help="A folder of images, a pattern in quotes, or one file of all views.", show_default=False)
 Out = Annotated[Path, text("VOLUME", "A .nii, .nii.gz, .nrrd, .mha or .tif file, or a folder for DICOM.")]
@@ -33,12 +34,11 @@ def reconstruct(
     overwrite: Overwrite = False,
 ) -> None:
     """Reconstruct a scan by FDK, with no correction."""
-    require_outputs(options.inputs(scan), [out], overwrite=overwrite)
     grid = voxel_grid(shape, spacing_mm)
-    with marpipe.use_device(device):
+    with claimed_outputs(options.inputs(scan), [out], overwrite=overwrite), marpipe.use_device(device):
         measured = marpipe.check_geometry(options.load(scan), fix=calibrate)
         volume = marpipe.fdk(measured, filter=filter, **grid)
-    marpipe.write_volume(volume, out, unit=unit, overwrite=overwrite)
+        marpipe.write_volume(volume, out, unit=unit, overwrite=overwrite)
     finish(f"{out}: {volume.grid}", measured.notes)
 
 
@@ -52,11 +52,11 @@ def calibrate(
     """Estimate a scan's axis and its direction of rotation."""
     from marpipe.io.geometry_writer import GEOMETRY_SUFFIXES
 
-    require_outputs(options.inputs(scan), [], [(out, GEOMETRY_SUFFIXES)], overwrite=overwrite)
-    fitted = marpipe.check_geometry(options.load(scan), fix=True).geometry
-    _print(marpipe.describe_geometry(fitted))
-    if out:
-        typer.echo(f"Wrote {marpipe.write_geometry(fitted, out, overwrite=overwrite)}")
+    with claimed_outputs(options.inputs(scan), [], [(out, GEOMETRY_SUFFIXES)], overwrite=overwrite):
+        fitted = marpipe.check_geometry(options.load(scan), fix=True).geometry
+        _print(marpipe.describe_geometry(fitted))
+        if out:
+            typer.echo(f"Wrote {marpipe.write_geometry(fitted, out, overwrite=overwrite)}")
 
 
 def geometry(
@@ -68,8 +68,10 @@ def geometry(
     overwrite: Overwrite = False,
 ) -> None:
     """Print and draw a geometry's orbit, arc and field of view."""
+    from marpipe.io.footprint import files_read, require_inputs_kept
     from marpipe.preprocess.geometry_summary import sketch_geometry
 
+    require_inputs_kept(files_read([user_path(source)]), [user_path(out)] if out else [])
     scanner = marpipe.read_geometry(
         source, rows=rows, columns=columns, pixel_mm=numbers(pixel_mm, "--pixel-mm", (1, 2))
     )

@@ -1,15 +1,17 @@
-"""Writing that never leaves half a file or replaces one unasked, and the files that ship with marpipe."""
+"""Writing that never leaves half a file, replaces one unasked or races another run, and marpipe's own files."""
 
 import os
 import tempfile
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from marpipe.core.errors import MarpipeError
 
+LOCK_SUFFIX = ".marpipe-lock"
 _PACKAGE = Path(__file__).parents[1]
 
 # A stage's path. `@stage` turns a caller's text into a Path, and only Any lets type checkers allow both ends of that.
@@ -24,6 +26,17 @@ class IfNone:
     """In `Annotated[Path | None, IfNone(file)]`, what a stage reads given None. A run looks for it before any work."""
 
     path: Path
+
+
+@dataclass(frozen=True)
+class Writes:
+    """In `Annotated[RunInfo, Writes(name)]`, a stage's file in the run's folder. A run checks that it is no input."""
+
+    name: str
+
+
+class TakenError(MarpipeError):
+    """The place for an output belongs to another run."""
 
 
 @contextmanager
@@ -44,6 +57,17 @@ def atomic_path(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
         raise MarpipeError(f"Cannot write {path}: {error.strerror or error}. Choose another place.") from None
 
 
+def locked_folder(folder: Path) -> AbstractContextManager[None]:
+    """Keep other runs from writing into a folder, or raise `TakenError`."""
+    return _locked(folder / LOCK_SUFFIX, folder)
+
+
+def locked_file(path: Path) -> AbstractContextManager[None]:
+    """The same for an output that is written whole. The lock lies beside it, under a name that is never too long."""
+    path = path.absolute()
+    return _locked(path.with_name(f".{zlib.crc32(os.fsencode(path.name)):08x}{LOCK_SUFFIX}"), path)
+
+
 def shipped_folder(name: str) -> Path:
     """`geometry` or `pipelines`: inside the package in a wheel, beside it in a checkout."""
     return _PACKAGE / name if (_PACKAGE / name).is_dir() else _PACKAGE.parent / name
@@ -60,6 +84,27 @@ def require_writable(path: Path, overwrite: bool) -> None:
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise MarpipeError(f"Cannot write {path}: {folder} is no folder that may be written to. Choose another place.")
+
+
+@contextmanager
+def _locked(file: Path, output: Path) -> Iterator[None]:
+    """The system frees the lock of a killed process. Any other leaves no lock file, and no empty folder of its own."""
+    from filelock import FileLock, Timeout
+
+    new_folders = [folder for folder in file.parents if not folder.exists()]
+    file.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(file).acquire(blocking=False)
+    except Timeout:
+        raise TakenError(f"Another run is writing {output}. Wait for it to end, or choose another --out.") from None
+    with held:
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                file.unlink()
+                for folder in new_folders:
+                    folder.rmdir()
 
 
 def _refuse_existing(path: Path, overwrite: bool) -> None:

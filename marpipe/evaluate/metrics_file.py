@@ -4,8 +4,9 @@ import csv
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import permutations
 from pathlib import Path
+from typing import Annotated
 
-from marpipe.core.files import atomic_path
+from marpipe.core.files import Writes, atomic_path
 from marpipe.core.results import RunInfo
 from marpipe.core.stage import stage
 from marpipe.evaluate.cohort import ByCase, Cohort, Estimate
@@ -13,6 +14,7 @@ from marpipe.evaluate.glossary import STYLES, value_range
 from marpipe.evaluate.outcomes import Gathered, each, matched
 from marpipe.evaluate.scores import Score
 
+METRICS, STATISTICS = "metrics.csv", "statistics.csv"
 COLUMNS = ("case", "variant", "region", "metric", "value", "unit", "data_range", "value_range")
 STATISTICS_COLUMNS = (
     *("statistic", "variant", "against", "region", "metric", "value", "low", "high", "unit"),
@@ -21,7 +23,9 @@ STATISTICS_COLUMNS = (
 
 
 @stage
-def write_metrics(scores: Gathered[Score], run: RunInfo, *, overwrite: bool = False) -> Path:
+def write_metrics(
+    scores: Gathered[Score], run: Annotated[RunInfo, Writes(METRICS)], *, overwrite: bool = False
+) -> Path:
     """Write `metrics.csv` into the run's folder, one figure a row. A step's `seconds` have its name as their region.
 
     So has the row `failed` of a case that failed in that step.
@@ -35,12 +39,16 @@ def write_metrics(scores: Gathered[Score], run: RunInfo, *, overwrite: bool = Fa
         (case, variant, it.region, it.metric, it.value, it.unit, it.data_range, value_range(it.metric))
         for case, variant, it in found
     ]
-    return write_csv(run.out / "metrics.csv", [COLUMNS, *rows], overwrite)
+    return write_csv(run.out / METRICS, [COLUMNS, *rows], overwrite)
 
 
 @stage
 def write_statistics(
-    scores: Gathered[Score], run: RunInfo, *, patient: str | None = None, overwrite: bool = False
+    scores: Gathered[Score],
+    run: Annotated[RunInfo, Writes(STATISTICS)],
+    *,
+    patient: str | None = None,
+    overwrite: bool = False,
 ) -> Path:
     """Write `statistics.csv`: each mean, paired difference and ratio of errors, with its 95% confidence interval.
 
@@ -57,7 +65,7 @@ def write_statistics(
             unit = "1" if statistic == "ratio" else next(iter(cases.values())).unit
             figures = (estimate.value, *(estimate.interval or ("", "")), unit, *size)
             rows.append((statistic, variant, against, region, metric, *figures, resampled if estimate.interval else ""))
-    return write_csv(run.out / "statistics.csv", rows, overwrite)
+    return write_csv(run.out / STATISTICS, rows, overwrite)
 
 
 def _statistics(cohort: Cohort, metric: str, scores: dict[str, ByCase]) -> Iterator[tuple[str, str, str, Estimate]]:

@@ -1,12 +1,12 @@
 """A simulated cohort as a paired data set, for training or for another program."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from marpipe.core.data import Volume
-from marpipe.core.files import PathOrText, atomic_path
+from marpipe.core.files import PathOrText, Writes, atomic_path
 from marpipe.core.grid import require_same_grid
 from marpipe.core.results import Outcome, RunInfo
 from marpipe.core.stage import stage
@@ -15,6 +15,7 @@ from marpipe.io.images import require_suffix
 from marpipe.simulate.scan import Simulation
 
 FORMAT = 1
+INDEX = "pairs.csv"
 
 
 @stage
@@ -55,7 +56,7 @@ def export_pair(
 
 
 @stage
-def index_pairs(pairs: list[Outcome[Path]], run: RunInfo, *, overwrite: bool = False) -> Path:
+def index_pairs(pairs: list[Outcome[Path]], run: Annotated[RunInfo, Writes(INDEX)], *, overwrite: bool = False) -> Path:
     """Write `pairs.csv` into the run's folder: each case's file and numeric parameters. A failed case has no file.
 
     overwrite: replace an earlier file.
@@ -68,7 +69,7 @@ def index_pairs(pairs: list[Outcome[Path]], run: RunInfo, *, overwrite: bool = F
     rows += [{"case": case} for case in run.failures]
     columns = list(dict.fromkeys(["case", "file", *(name for row in rows for name in row)]))
     table = [[row.get(name, "") for name in columns] for row in rows]
-    return write_csv(run.out / "pairs.csv", [columns, *table], overwrite)
+    return write_csv(run.out / INDEX, [columns, *table], overwrite)
 
 
 def _within(file: Path, folder: Path) -> Path:

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 from pydantic import PositiveFloat
 
 from marpipe.core.errors import suggest
-from marpipe.core.files import atomic_path
+from marpipe.core.files import Writes, atomic_path
 from marpipe.core.progress import announce
 from marpipe.core.results import Outcome, RunInfo
 from marpipe.core.stage import stage
@@ -20,6 +21,7 @@ from marpipe.evaluate.sections import Sections
 from marpipe.evaluate.tables import Table, timing_table
 from marpipe.evaluate.viewer import pack_viewer
 
+REPORT = "report.html"
 CASES_SHOWN = 6
 SCRIPT_BYTES = 30_000  # the viewer's own code
 
@@ -40,7 +42,7 @@ class Gallery:
 
 @stage
 def write_report(
-    run: RunInfo,
+    run: Annotated[RunInfo, Writes(REPORT)],
     tables: list[Table | Chart] | None = None,
     figures: Gathered[Figure] | None = None,
     notes: Gathered[str] | None = None,
@@ -88,7 +90,7 @@ def write_report(
     if sections:
         room_bytes = 1e6 * largest_mb - len(page.encode()) - SCRIPT_BYTES
         page += _render("viewer-scripts.html", viewer=pack_viewer(sections, cases, headline or [], room_bytes))
-    return _save(page, run.out / "report.html", overwrite)
+    return _save(page, run.out / REPORT, overwrite)
 
 
 def write_page(template: str, path: Path, overwrite: bool, **content: object) -> Path:

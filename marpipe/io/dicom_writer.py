@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import SimpleITK as sitk
 
 _SLICE_NAME = "marpipe_{:05}.dcm"
-_SLICE_PATTERN = "marpipe_?????.dcm"
+SLICE_PATTERN = "marpipe_?????.dcm"
 _LEVELS = 2**16 - 1
 # The standard wants these present, and allows them to be empty.
 _EMPTY = (
@@ -25,9 +25,9 @@ _EMPTY = (
 
 def require_series_folder(folder: Path, overwrite: bool) -> None:
     """Refuse a folder that holds anything but an earlier series of ours, and that too unless it may be replaced."""
-    if folder.is_file() or (folder.is_dir() and not all(file.match(_SLICE_PATTERN) for file in folder.iterdir())):
+    if folder.is_file() or (folder.is_dir() and not all(file.match(SLICE_PATTERN) for file in folder.iterdir())):
         raise MarpipeError(f"{folder} exists, and is no DICOM series that marpipe wrote. Name a new or empty folder.")
-    if not overwrite and any(folder.glob(_SLICE_PATTERN)):
+    if not overwrite and any(folder.glob(SLICE_PATTERN)):
         raise MarpipeError(f"{folder} exists. Choose another name, or replace it with --overwrite (overwrite=True).")
 
 
@@ -56,7 +56,7 @@ def write_dicom_series(image: "sitk.Image", folder: Path, *, in_hu: bool, overwr
             stored = np.rint((plane.astype(np.float64) - intercept) / slope).clip(0, _LEVELS).astype(np.uint16)
             dataset.set_pixel_data(stored, "MONOCHROME2", 16, generate_instance_uid=False)
             dataset.save_as(scratch / _SLICE_NAME.format(index + 1), enforce_file_format=True)
-        for earlier in folder.glob(_SLICE_PATTERN):  # a folder can replace only an empty one
+        for earlier in folder.glob(SLICE_PATTERN):  # a folder can replace only an empty one
             earlier.unlink()
 
 

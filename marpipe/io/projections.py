@@ -25,7 +25,7 @@ SCAN_SUFFIXES = (*IMAGE_SUFFIXES, *TIFF_SUFFIXES, ".h5", ".hdf5", ".npz", ".npy"
 _FORMAT_VERSION = 1
 _FIELD = "marpipe_scan"
 _VIEW_FIELD = "marpipe_view_{:04}"  # one field a view, since MetaImage limits a field's length
-_WITH_SIDECAR = (*NIFTI_SUFFIXES, ".npy")
+WITH_SIDECAR = (*NIFTI_SUFFIXES, ".npy")
 
 
 class _Header(BaseModel):
@@ -76,7 +76,7 @@ def open_projections(path: Path) -> Images:
         if (fields := _stored_fields(path)) is None:
             if path.is_file() and format_of(path):
                 open_file(path, Layout()).numpy()  # so that damage is named as such
-            lost = f", or {_sidecar(path).name} is not beside it" if path.name.endswith(_WITH_SIDECAR) else ""
+            lost = f", or {_sidecar(path).name} is not beside it" if path.name.endswith(WITH_SIDECAR) else ""
             raise MarpipeError(
                 f"{path} carries no geometry: marpipe did not write it as a scan{lost}. "
                 "Read it with `load_scan`, which takes a geometry."
@@ -126,7 +126,7 @@ def _save(scan: Projections, header: dict[str, Any], scratch: Path) -> None:
 
         with h5py.File(scratch, "w") as file:
             file["values"], file[_FIELD] = scan.numpy(), json.dumps(header)
-    if scratch.name.endswith(_WITH_SIDECAR):
+    if scratch.name.endswith(WITH_SIDECAR):
         _sidecar(scratch).write_text(json.dumps(header | {"fingerprint": _fingerprint(scratch)}), encoding="utf-8")
 
 
@@ -144,7 +144,7 @@ def _save_as_image(scan: Projections, header: dict[str, Any], scratch: Path) -> 
 
 
 def _stored_fields(path: Path) -> dict[str, Any] | None:
-    if path.name.lower().endswith(_WITH_SIDECAR):
+    if path.name.lower().endswith(WITH_SIDECAR):
         fields = json.loads(_sidecar(path).read_bytes()) if _sidecar(path).exists() else {}
         return fields if fields.get("fingerprint") == _fingerprint(path) else None
     match format_of(path) if path.is_file() else None:

@@ -9,7 +9,7 @@ from types import GenericAlias, NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from marpipe.core.errors import MarpipeError, suggest
-from marpipe.core.files import IfNone
+from marpipe.core.files import IfNone, Writes
 from marpipe.core.results import Outcome
 from marpipe.pipeline.graph import InRunFolder, Reference
 
@@ -36,6 +36,13 @@ def files_if_none(function: Callable[..., Any]) -> dict[str, Path]:
     """By argument, the file that a stage says it reads when that argument is None."""
     hints = get_type_hints(function, include_extras=True)
     return {name: mark.path for name, hint in hints.items() for mark in get_args(hint) if isinstance(mark, IfNone)}
+
+
+@cache
+def names_in_run_folder(function: Callable[..., Any]) -> list[str]:
+    """The files that a stage says it writes into the folder of `$run`."""
+    hints = get_type_hints(function, include_extras=True)
+    return [mark.name for hint in hints.values() for mark in get_args(hint) if isinstance(mark, Writes)]
 
 
 def members(annotation: Any) -> list[Any]:

@@ -9,6 +9,7 @@ from marpipe.core.errors import MarpipeError, suggest
 from marpipe.core.files import user_path
 from marpipe.core.results import Outcome
 from marpipe.core.stage import check_argument
+from marpipe.io.footprint import matches
 from marpipe.pipeline.annotations import (
     accepts,
     field_types,
@@ -19,7 +20,6 @@ from marpipe.pipeline.annotations import (
     types_of,
     writes_files,
 )
-from marpipe.pipeline.cache.inputs import matches
 from marpipe.pipeline.datasets import DATASETS, dataset_folder
 from marpipe.pipeline.entries import Entry
 from marpipe.pipeline.graph import InRunFolder, Reference, Step, leaves

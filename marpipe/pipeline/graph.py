@@ -85,7 +85,10 @@ class Branch:
 
 @dataclass(frozen=True)
 class Plan:
-    """All that a run will do. `steps` are by key, and `summary` gives keys by name."""
+    """All that a run will do. `steps` are by key, and `summary` gives keys by name.
+
+    `documents` are the YAML files and tables that it was read from.
+    """
 
     name: str
     description: str
@@ -93,6 +96,7 @@ class Plan:
     steps: dict[str, Step]
     branches: list[Branch]
     summary: dict[str, str]
+    documents: tuple[Path, ...] = ()
 
     def __repr__(self) -> str:
         return f"Plan({self.name}: {self.counts})"

@@ -75,6 +75,7 @@ def make_plan(
         steps={step.key: step for scope in reversed(everything) for step in scope.steps.values()},
         branches=[Branch(scope.case, scope.variant, settings, _keys(scope)) for scope, settings in scopes],
         summary=_keys(summary),
+        documents=tuple(document.path for document in source.documents),
     )
 
 

@@ -18,7 +18,8 @@ from marpipe.core.results import RunInfo
 from marpipe.pipeline.cache.folder import limit_bytes, results_folder
 from marpipe.pipeline.cache.keys import Origins, environment, step_keys
 from marpipe.pipeline.cache.store import Store
-from marpipe.pipeline.folder import choose_folder
+from marpipe.pipeline.folder import take_folder
+from marpipe.pipeline.overlap import require_no_overlap
 from marpipe.pipeline.plan import make_plan
 from marpipe.pipeline.plugins import load_plugins
 from marpipe.pipeline.record import (
@@ -75,7 +76,8 @@ def run(
             plan, earlier = read_record(record_file)
         else:
             plan = make_plan(pipeline, parameters or {}, variants, name.partition(":")[0], cases, find_inputs=True)
-        folder = choose_folder(plan, out, overwrite=overwrite)
+        folder = take_folder(stack, plan, out, overwrite=overwrite)
+        require_no_overlap(plan, folder, plugin_files)
         origins = Origins.of(plan)
         record = new_record(plan, origins, name)
         if record_file:

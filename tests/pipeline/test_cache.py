@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import marpipe as mp
+from marpipe.io.footprint import files_behind
 from marpipe.pipeline.cache import code, store
 from marpipe.pipeline.cache.folder import results_folder, trim
-from marpipe.pipeline.cache.inputs import files_behind
 
 SEEDS = {"seed": [0, 1, 2]}
 

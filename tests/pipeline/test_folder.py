@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 
 import marpipe as mp
+from marpipe.core.files import LOCK_SUFFIX
+from marpipe.pipeline import runner
 
 STUDY = """
 parameters: {value: 1, ct: null}
@@ -100,3 +102,47 @@ def test_using_the_runs_folder_does_not_let_a_step_replace_a_file_elsewhere(writ
     with pytest.raises(mp.MarpipeError, match="exists"):
         mp.run(write("steps: {saved: {stage: save, x: $run.name, path: thesis.txt}}"))
     assert theirs.read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("victim", "more"),
+    [
+        ("ct.txt", "steps: {a: {stage: load, path: ct.txt}, b: {stage: save, x: $a, path: $out/ct.txt}}"),
+        ("ct.txt", "steps: {a: {stage: load, path: $out/ct.txt}, b: {stage: save, x: $a, path: $out/ct.txt}}"),
+        ("ct.txt", "steps: {a: {stage: load, path: ct.txt}, b: {stage: save, x: $a, path: ct.txt, overwrite: true}}"),
+        ("ct.raw", "steps: {a: {stage: load, path: ct.raw}, b: {stage: save, x: $a, path: $out/ct.mhd}}"),
+        ("run.json", "steps: {a: {stage: load, path: run.json}}"),
+        ("study.yaml", "steps: {b: {stage: save, x: 1, path: $out/study.yaml}}"),
+        ("metrics.csv", "cases: metrics.csv\nsummary: {m: {stage: write_metrics, scores: [], run: $run}}"),
+    ],
+)
+def test_overwrite_never_replaces_an_input(write, calls, victim, more):
+    write("value\n3", victim)
+    write("parameters: {value: 1}\nsteps: {x: {stage: number, value: $value}}", "base.yaml")
+    study = write(f"extends: base.yaml\n{more}")
+    before = contents(".")
+    with pytest.raises(mp.MarpipeError, match=f"{victim} would replace an input"):
+        mp.run(study, out=".", overwrite=True)
+    assert (contents("."), calls) == (before, [])
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_folder_is_locked_while_a_run_works(write, monkeypatch, overwrite):
+    study, run_here, others = write(STUDY), runner.run_here, []
+
+    def interrupted(*arguments):
+        monkeypatch.setattr(runner, "run_here", run_here)
+        with pytest.raises(mp.MarpipeError, match="Another run is writing"):
+            mp.run(study, out="runs/study", parameters={"value": 2}, overwrite=overwrite)
+        others.append(mp.run(study, parameters={"value": 2}, overwrite=overwrite).out)
+        return run_here(*arguments)
+
+    monkeypatch.setattr(runner, "run_here", interrupted)
+    assert contents(mp.run(study).out)["left/a/x.txt"] == "1.0"
+    assert others == [Path("runs/study-2")]
+
+
+def test_the_lock_of_a_killed_run_holds_nothing(write):
+    stale = write("", f"here/{LOCK_SUFFIX}")
+    mp.run(write(STUDY), out="here")
+    assert not stale.exists()

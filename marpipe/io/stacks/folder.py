@@ -30,7 +30,15 @@ class _Tags(NamedTuple):
     number: str
 
 
-def open_series(path: Path, files: list[Path], layout: Layout, skip: Collection[Path] = ()) -> Images:
+class Series(NamedTuple):
+    """Files in their order, the numbers that give it, and the count of other images beside them."""
+
+    files: list[Path]
+    numbers: np.ndarray
+    ignored: int
+
+
+def choose_series(path: Path, files: list[Path], layout: Layout, skip: Collection[Path] = ()) -> Series:
     """The one series among the files of a folder or a pattern, leaving out those in `skip`."""
     skipped = {file.resolve() for file in skip}
     files = [file for file in files if file.is_file() and file.name[0] != "." and file.resolve() not in skipped]
@@ -49,6 +57,12 @@ def open_series(path: Path, files: list[Path], layout: Layout, skip: Collection[
         )
     kind, chosen = _only_series(series, path)
     ordered, numbers = (_by_instance(chosen, tags) if kind == "DICOM" else None) or _by_name(chosen)
+    return Series(ordered, numbers, sum(map(len, series.values())) - len(chosen))
+
+
+def open_series(path: Path, files: list[Path], layout: Layout, skip: Collection[Path] = ()) -> Images:
+    """The images of `choose_series`."""
+    ordered, numbers, ignored = choose_series(path, files, layout, skip)
     parts = [open_file(file, layout) for file in ordered]
     usual = Counter(part.shape[1:] for part in parts).most_common(1)[0][0]
     if odd := next((part for part in parts if part.shape[1:] != usual), None):
@@ -56,7 +70,6 @@ def open_series(path: Path, files: list[Path], layout: Layout, skip: Collection[
             f"{odd.path} has {sized(odd.shape[1:])} pixels, but the other images have {sized(usual)}. "
             "Keep only the views of one scan in the folder."
         )
-    ignored = sum(map(len, series.values())) - len(chosen)
     return replace(
         parts[0],
         path=path,

@@ -1,6 +1,7 @@
 """HDF5 stacks, with the flat and dark fields of NeXus (NXtomo) and Data Exchange files."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -9,7 +10,7 @@ import numpy as np
 
 from marpipe.core.errors import MarpipeError, suggest
 from marpipe.io.limits import require_loadable, require_within_limits
-from marpipe.io.stacks.images import Images, stack_shape
+from marpipe.io.stacks.images import Images, reading, stack_shape
 
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".nxs", ".nx")
 _FLAT_NAMES, _DARK_NAMES = ("data_white", "flat", "flats"), ("data_dark", "dark", "darks")
@@ -44,6 +45,23 @@ def open_hdf5(path: Path, dataset: str | None) -> Images:
         for wanted in (_FLAT_NAMES, _DARK_NAMES)
     )
     return replace(whole, flat=flat, dark=dark, values="counts" if flat else None)
+
+
+def linked_files(path: Path) -> list[Path]:
+    """The other files that hold this one's data. Damage is left for the reader to name."""
+    import h5py
+
+    names: list[str] = []
+
+    def visit(name: str, link: object) -> None:
+        if isinstance(link, h5py.ExternalLink):
+            names.append(link.filename)
+        elif isinstance(link, h5py.HardLink) and isinstance(item := file[name], h5py.Dataset) and item.is_virtual:
+            names.extend(source.file_name for source in item.virtual_sources())
+
+    with suppress(MarpipeError), reading(path), h5py.File(path) as file:
+        file.visititems_links(visit)
+    return [path.parent / name for name in names]
 
 
 def choose_dataset(shapes: dict[str, tuple[int, ...]], asked: str | None, path: Path) -> str:

@@ -13,7 +13,8 @@ from typing import Any
 import marpipe
 from marpipe.core.files import shipped_folder
 from marpipe.core.stage import DEFINED_NS
-from marpipe.pipeline.cache.inputs import files_below, hash_file
+from marpipe.io.footprint import files_below
+from marpipe.pipeline.cache.inputs import hash_file
 
 PACKAGE = Path(marpipe.__file__).parent
 _SETTLED_NS = 3 * 10**9  # longer than a tick of any file system's clock

@@ -15,10 +15,11 @@ from typing import Any
 import torch
 from pydantic import BaseModel
 
+from marpipe.io.footprint import files_behind
 from marpipe.pipeline.annotations import writes_files
 from marpipe.pipeline.cache.code import is_shipped, marpipe_hash, stage_hash
 from marpipe.pipeline.cache.codec import NotStorableError, Packed
-from marpipe.pipeline.cache.inputs import Stamp, files_behind, hash_files, named_paths
+from marpipe.pipeline.cache.inputs import Stamp, hash_files, named_paths
 from marpipe.pipeline.catalog import find_stage
 from marpipe.pipeline.graph import Plan, Reference, Step, map_leaves
 

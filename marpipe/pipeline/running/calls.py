@@ -12,7 +12,8 @@ import torch
 
 from marpipe.core.data import Projections, Trace, Volume
 from marpipe.core.errors import MarpipeError
-from marpipe.pipeline.cache.inputs import Stamp, files_below
+from marpipe.io.footprint import files_below
+from marpipe.pipeline.cache.inputs import Stamp
 from marpipe.pipeline.graph import Step, map_leaves
 from marpipe.pipeline.running.jobs import Label
 
