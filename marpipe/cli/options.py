@@ -15,6 +15,9 @@ Plugins = Annotated[
     list[Path] | None, typer.Option("--plugin", metavar="FILE", help="Load a Python file's stages. May be repeated.")
 ]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
+KeepNames = Annotated[
+    bool, typer.Option("--keep-names", help="Use the inputs' file names, which may identify patients, in the output.")
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace output that is already there.")]
 
 

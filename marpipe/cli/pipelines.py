@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import marpipe
-from marpipe.cli.options import Assignments, Device, Out, Overwrite, Plugins, parsed, shipped
+from marpipe.cli.options import Assignments, Device, KeepNames, Out, Overwrite, Plugins, parsed, shipped
 
 _SHIPPED = ", ".join(shipped("pipelines"))
 
@@ -35,6 +35,7 @@ def run(
     ] = None,
     workers: Annotated[int | None, typer.Option(metavar="N", help="Run the cases in N local processes.")] = None,
     no_cache: Annotated[bool, typer.Option("--no-cache", help="Compute everything, and store nothing.")] = False,
+    keep_names: KeepNames = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Check a pipeline, then run what the cache does not hold."""
@@ -50,6 +51,7 @@ def run(
         cache=not no_cache,
         scheduler=scheduler,
         workers=workers,
+        keep_names=keep_names,
     )
     typer.echo(f"Done. The results are in {result.out}")
 

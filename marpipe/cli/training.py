@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import marpipe
-from marpipe.cli.options import Assignments, Device, Out, Overwrite, parsed, shipped
+from marpipe.cli.options import Assignments, Device, KeepNames, Out, Overwrite, parsed, shipped
 
 Recipe = Annotated[str, typer.Argument(help=f"A YAML file, or one of: {', '.join(shipped('pipelines/train'))}.")]
 
@@ -14,10 +14,11 @@ Recipe = Annotated[str, typer.Argument(help=f"A YAML file, or one of: {', '.join
 def pack(
     sources: Annotated[list[Path], typer.Argument(help="CT files, or folders of them.")],
     out: Annotated[Path, typer.Option(metavar="PACK", help="The pack to write.")],
+    keep_names: KeepNames = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Prepare CTs for training."""
-    marpipe.make_pack(sources, out, overwrite=overwrite)
+    marpipe.make_pack(sources, out, keep_names=keep_names, overwrite=overwrite)
 
 
 def train(

@@ -1,17 +1,19 @@
 """Writing that never leaves half a file, replaces one unasked or races another run, and marpipe's own files."""
 
 import os
+import re
 import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from marpipe.core.errors import MarpipeError
 
 LOCK_SUFFIX = ".marpipe-lock"
+_FOLDER_OR_SUFFIX = re.compile(r"[/\\]|\.[A-Za-z]\w*$")
 _PACKAGE = Path(__file__).parents[1]
 
 # A stage's path. `@stage` turns a caller's text into a Path, and only Any lets type checkers allow both ends of that.
@@ -76,6 +78,13 @@ def shipped_folder(name: str) -> Path:
 def user_path(path: str | Path) -> Path:
     """The path with a leading `~` as the home folder. Unlike `Path.expanduser`, an unknown `~name` is no error."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def looks_like_file(value: object) -> bool:
+    """Whether a setting is a path, or text with a folder or a suffix in it, or a list that holds one."""
+    if isinstance(value, list):
+        return any(map(looks_like_file, value))
+    return isinstance(value, PurePath) or (isinstance(value, str) and bool(_FOLDER_OR_SUFFIX.search(value)))
 
 
 def require_writable(path: Path, overwrite: bool) -> None:

@@ -6,6 +6,8 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
+from marpipe.core.errors import MarpipeError, suggest
+from marpipe.core.files import looks_like_file
 from marpipe.core.results import Outcome
 from marpipe.evaluate.scores import Score
 
@@ -45,3 +47,17 @@ def pooled(scores: Gathered[Score]) -> dict[str, dict[Key, float]]:
             values, weights = np.array([(score.value, score.weight) for score in cases.values()]).T
             figures[variant][key] = values.sum() if key[1] == "views" else np.average(values, weights=weights)
     return dict(figures)
+
+
+def shown_values(outcomes: list[Outcome[T]], parameter: str, use: str) -> list[str]:
+    """A parameter's value in each outcome, for a table. Files are numbered, since their names may be patients'."""
+    for outcome in outcomes:
+        if parameter not in outcome.parameters:
+            remedy = suggest(parameter, outcome.parameters)
+            raise MarpipeError(f"There is no parameter '{parameter}' to {use}. {remedy}")
+    values = [outcome.parameters[parameter] for outcome in outcomes]
+    texts = list(map(str, values))
+    if parameter != "ct" and not looks_like_file(values):  # a DICOM folder's name need not look like a file's
+        return texts
+    numbers = {text: number for number, text in enumerate(dict.fromkeys(texts), 1)}
+    return [f"file {numbers[text]}" for text in texts]

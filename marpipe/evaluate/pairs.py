@@ -61,8 +61,9 @@ def index_pairs(pairs: list[Outcome[Path]], run: Annotated[RunInfo, Writes(INDEX
 
     overwrite: replace an earlier file.
     """
+    # A DICOM folder may be named by a patient's number.
     rows: list[dict[str, str | float]] = [
-        {name: value for name, value in pair.parameters.items() if isinstance(value, int | float)}
+        {name: value for name, value in pair.parameters.items() if isinstance(value, int | float) and name != "ct"}
         | {"case": pair.case, "file": _within(pair.value, run.out).as_posix()}
         for pair in pairs
     ]

@@ -2,11 +2,10 @@
 
 from collections import defaultdict
 
-from marpipe.core.errors import MarpipeError, suggest
-from marpipe.core.results import Outcome, RunInfo
+from marpipe.core.results import RunInfo
 from marpipe.core.stage import stage
 from marpipe.evaluate.glossary import SECONDS, STYLES, Style
-from marpipe.evaluate.outcomes import Gathered, each, pooled
+from marpipe.evaluate.outcomes import Gathered, each, pooled, shown_values
 from marpipe.evaluate.scores import Score
 from marpipe.evaluate.tables import Cell, Table, cells, shown, step_seconds
 
@@ -50,8 +49,10 @@ def tabulate_sweep(
     figures, seconds = pooled(scores), step_seconds(run, timed_step)
     cases = {outcome.case for outcome in each(scores)}
     grid: dict[str, dict[str, str]] = defaultdict(dict)
-    for outcome in each(scores):
-        grid[_setting(outcome, columns)][_setting(outcome, rows)] = outcome.variant
+    outcomes = list(each(scores))
+    across, down = (shown_values(outcomes, name, "tabulate") for name in (columns, rows))
+    for outcome, column_value, row_value in zip(outcomes, across, down, strict=True):
+        grid[f"{columns} = {column_value}"][f"{rows} = {row_value}"] = outcome.variant
     names = list(dict.fromkeys(name for column in grid.values() for name in column))
     values = {variant: {metric: value for (_, metric), value in found.items()} for variant, found in figures.items()}
     for variant, of_variant in values.items():
@@ -69,9 +70,3 @@ def tabulate_sweep(
         first = {"": [Cell(name) for name in names]}
         tables.append(shown(Table(f"Table 2: {style.heading}", f"On {views:g} views.", first | body)))
     return tables
-
-
-def _setting(outcome: Outcome[Score], name: str) -> str:
-    if name not in outcome.parameters:
-        raise MarpipeError(f"There is no parameter '{name}' to tabulate. {suggest(name, outcome.parameters)}")
-    return f"{name} = {outcome.parameters[name]}"

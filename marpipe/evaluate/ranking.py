@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 
-from marpipe.core.errors import MarpipeError, suggest
 from marpipe.core.results import RunInfo
 from marpipe.core.stage import stage
 from marpipe.evaluate.charts import Chart
 from marpipe.evaluate.cohort import Cohort
 from marpipe.evaluate.comparison import Comparison
 from marpipe.evaluate.glossary import RANKED
-from marpipe.evaluate.outcomes import Gathered, each, matched
+from marpipe.evaluate.outcomes import Gathered, each, matched, shown_values
 from marpipe.evaluate.scores import Score
 from marpipe.evaluate.tables import Table, shown, variant_seconds
 
@@ -55,10 +54,7 @@ def rank_variants(
 
 def _groups(scores: Gathered[Score], parameter: str) -> dict[str, set[str]]:
     """The cases, by the parameter's value."""
-    groups = defaultdict(set)
-    for outcome in each(scores):
-        if parameter not in outcome.parameters:
-            remedy = suggest(parameter, outcome.parameters)
-            raise MarpipeError(f"There is no parameter '{parameter}' to group the cases by. {remedy}")
-        groups[str(outcome.parameters[parameter])].add(outcome.case)
+    groups, outcomes = defaultdict(set), list(each(scores))
+    for outcome, value in zip(outcomes, shown_values(outcomes, parameter, "group the cases by"), strict=True):
+        groups[value].add(outcome.case)
     return groups

@@ -25,7 +25,7 @@ Row = tuple[int, list[str]]
 
 
 def matching_cases(parameter: str, entry: Entry, *, required: bool) -> Definitions:
-    """A case for each file or folder that matches, named by the parts of its path that the pattern leaves open."""
+    """A case for each file or folder that matches, under the parts of its path that the pattern leaves open."""
     folder, pattern = entry.document.path.parent, user_path(entry.value)
     found = [Path(match) for match in glob.glob(str(pattern), root_dir=folder, recursive=True)]  # noqa: PTH207
     if not found and required:

@@ -87,7 +87,7 @@ class Branch:
 class Plan:
     """All that a run will do. `steps` are by key, and `summary` gives keys by name.
 
-    `documents` are the YAML files and tables that it was read from.
+    `documents` are the YAML files and tables that it was read from. `names` gives the file behind each neutral name.
     """
 
     name: str
@@ -97,6 +97,7 @@ class Plan:
     branches: list[Branch]
     summary: dict[str, str]
     documents: tuple[Path, ...] = ()
+    names: dict[str, str] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"Plan({self.name}: {self.counts})"

@@ -8,10 +8,11 @@ from typing import Any
 
 from marpipe.core.errors import MarpipeError, suggest
 from marpipe.io.yaml_file import Document, find_yaml
-from marpipe.pipeline.axes import Choice, case_choices, sweep_choices, variant_choices
+from marpipe.pipeline.axes import MAX_COMBINATIONS, Choice, case_choices, require_few, sweep_choices, variant_choices
 from marpipe.pipeline.edits import edited
 from marpipe.pipeline.entries import DEVICE_KINDS, Entry
 from marpipe.pipeline.graph import DEFAULT_NAME, Branch, InRunFolder, Plan, Reference, leaves
+from marpipe.pipeline.names import Names
 from marpipe.pipeline.plugins import load_plugins
 from marpipe.pipeline.scope import Scope, SummaryScope
 from marpipe.pipeline.source import Source, read_source
@@ -45,6 +46,7 @@ def make_plan(
     cases: Any = None,
     *,
     find_inputs: bool,
+    keep_names: bool = False,
 ) -> Plan:
     """What running the pipeline would do, or one error that lists every problem."""
     path = find_yaml(pipeline, "pipelines", "pipeline")
@@ -53,8 +55,10 @@ def make_plan(
         source.documents.append(document := Document(Path("--cases")))
         source.cases = Entry.of(cases, document, device_kind).listed()
     _override(source, parameters, device_kind)
-    all_cases = case_choices(source, find_inputs=find_inputs)
-    scopes = [(scope, _settings(scope, source)) for scope in _branch_scopes(source, all_cases, variants, find_inputs)]
+    names = Names(source, keep=keep_names)
+    all_cases, points = case_choices(source, names, find_inputs=find_inputs), sweep_choices(source, names)
+    branches = _branch_scopes(source, all_cases, variants, points, find_inputs)
+    scopes = [(scope, _settings(scope, source)) for scope in branches]
     edits = [choice.edit for choices in all_cases + variant_choices(source, None) for choice in choices]
     step_names = set(source.steps).union(*edits)
     summary = SummaryScope(source.parameters | source.summary, scopes, step_names, find_inputs=find_inputs)
@@ -76,6 +80,7 @@ def make_plan(
         branches=[Branch(scope.case, scope.variant, settings, _keys(scope)) for scope, settings in scopes],
         summary=_keys(summary),
         documents=tuple(document.path for document in source.documents),
+        names=names.files,
     )
 
 
@@ -97,18 +102,24 @@ def _override(source: Source, parameters: Mapping[str, Any], device_kind: str) -
 
 
 def _branch_scopes(
-    source: Source, cases: list[tuple[Choice, ...]], variants: Sequence[str] | None, find_inputs: bool
+    source: Source,
+    cases: list[tuple[Choice, ...]],
+    variants: Sequence[str] | None,
+    points: list[tuple[Choice, ...]],
+    find_inputs: bool,
 ) -> Iterator[Scope]:
     def resolved(case: Sequence[Choice], variant: Sequence[Choice]) -> Scope:
         choices = [*case, *variant]
         definitions = reduce(edited, (choice.edit for choice in choices), source.parameters | source.steps)
         folder = Path(*(choice.name for choice in choices))
         scope = Scope(definitions, _name(case), _name(variant), folder, find_inputs=find_inputs)
+        scope.file_names = {"case": _file_name(case), "variant": _file_name(variant)}
         scope.values([name for name, entry in definitions.items() if entry.is_step or name not in source.parameters])
         return scope
 
-    points, unused = sweep_choices(source), set(source.sweep) & set(source.parameters)
-    for case, variant in product(cases, variant_choices(source, variants)):
+    chosen, unused = variant_choices(source, variants), set(source.sweep) & set(source.parameters)
+    require_few([len(cases), len(chosen), len(points)], MAX_COMBINATIONS, "combinations of case, variant and sweep")
+    for case, variant in product(cases, chosen):
         first = resolved(case, variant + points[0])
         if not source.sweep:
             yield first
@@ -136,6 +147,10 @@ def _keys(scope: Scope) -> dict[str, str]:
 
 def _name(choices: Sequence[Choice]) -> str:
     return "/".join(choice.name for choice in choices) or DEFAULT_NAME
+
+
+def _file_name(choices: Sequence[Choice]) -> str:
+    return "/".join(choice.file_name or choice.name for choice in choices) or DEFAULT_NAME
 
 
 def _has_values(table: Entry, parameter: str) -> bool:

@@ -3,6 +3,7 @@
 import json
 import platform
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,7 @@ def new_record(plan: Plan, origins: Origins, device: str) -> dict[str, Any]:
         "code": origins.code,
         "weights": weight_hashes(),
         "inputs": {str(file): digest for file, digest in origins.hashes.items()},
+        "names": plan.names,
         "parameters": as_json(plan.parameters),
         "seeds": {key: found for key, found in seeds.items() if found},
         "pipeline": resolved(plan),
@@ -87,9 +89,8 @@ def read_record(path: Path) -> tuple[Plan, dict[str, Any]]:
         if not branches or not named | referred <= steps.keys() or {"inputs", "weights", "code"} - record.keys():
             raise LookupError
         parameters = from_json(record["parameters"])
-        return Plan(
-            Path(record["name"]).name, record["description"], parameters, steps, branches, pipeline["summary"]
-        ), record
+        plan = Plan(Path(record["name"]).name, record["description"], parameters, steps, branches, pipeline["summary"])
+        return replace(plan, names=dict(record.get("names", {}))), record
     except MarpipeError as error:
         raise MarpipeError(f"{path} cannot be run. {error}") from None
     except (ValueError, LookupError, TypeError, AttributeError):

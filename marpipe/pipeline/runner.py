@@ -52,13 +52,15 @@ def run(
     cache: bool = True,
     scheduler: Any = None,
     workers: int | None = None,
+    keep_names: bool = False,
 ) -> RunResult:
     """Check a pipeline (a YAML file, a shipped one's name, or an earlier run's `run.json`), then run it.
 
     `parameters` replace the file's defaults, `variants` picks some of its variants, and `cases` replaces its cases.
     `plugins` are Python files with stages. `out` must be empty or hold a run of the same resolved pipeline, unless
     `overwrite` is set; it defaults to a folder in `runs/`. The cases run on Dask, given a `scheduler` (an address or
-    a cluster object) or a number of local `workers`.
+    a cluster object) or a number of local `workers`. Cases that stand for files are numbered, unless `keep_names`
+    names them after their files.
 
     A case that fails does not stop the others: `CasesFailedError` is raised at the end, and holds their `result`.
     """
@@ -75,7 +77,8 @@ def run(
         if record_file:
             plan, earlier = read_record(record_file)
         else:
-            plan = make_plan(pipeline, parameters or {}, variants, name.partition(":")[0], cases, find_inputs=True)
+            kind = name.partition(":")[0]
+            plan = make_plan(pipeline, parameters or {}, variants, kind, cases, find_inputs=True, keep_names=keep_names)
         folder = take_folder(stack, plan, out, overwrite=overwrite)
         require_no_overlap(plan, folder, plugin_files)
         origins = Origins.of(plan)

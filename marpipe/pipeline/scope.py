@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from marpipe.core.errors import MarpipeError, suggest
+from marpipe.core.files import user_path
 from marpipe.core.results import Outcome
+from marpipe.io.footprint import matches
 from marpipe.pipeline.annotations import field_of, signature_of
 from marpipe.pipeline.arguments import bind
 from marpipe.pipeline.catalog import find_stage
@@ -28,6 +30,7 @@ class Scope:
     def __init__(self, definitions: Definitions, case: str, variant: str, folder: Path, *, find_inputs: bool) -> None:
         self.definitions, self.case, self.variant, self.find_inputs = definitions, case, variant, find_inputs
         self.built_in = {"case": case, "variant": variant, "out": InRunFolder(folder, is_folder=True), "run": RUN}
+        self.file_names: dict[str, str] = {}
         self.resolved: dict[str, Entry] = {}
         self.steps: dict[str, Step] = {}
         self._open: list[str] = []
@@ -104,6 +107,10 @@ class Scope:
                 else:
                     origin, values[match[0]] = origin if match.start() else found, str(found.value)
         text = _PLACEHOLDER.sub(lambda match: values[match[0]], entry.value)
+        # Files that are named after the input, as in `results/$case.mat`, are found under that name too.
+        after_input = _PLACEHOLDER.sub(lambda it: self.file_names.get(it[1] or it[2], values[it[0]]), entry.value)
+        if after_input != text and not in_run_folder and matches(origin.document.path.parent / user_path(after_input)):
+            text = after_input
         if in_run_folder and ".." in Path(text).parts:
             raise MarpipeError(f"'{entry.value}' leads out of the run's folder. Write such a path without $out.")
         return origin.holding(InRunFolder(Path(text)) if in_run_folder else text)

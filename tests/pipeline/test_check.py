@@ -119,3 +119,17 @@ def test_a_problem_in_an_extended_file_names_that_file(write):
 @pytest.mark.parametrize("name", sorted(file.stem for file in shipped_folder("pipelines").glob("*.yaml")))
 def test_the_shipped_pipelines_are_valid(name):
     assert mp.check(name).summary
+
+
+@pytest.mark.parametrize(
+    ("axes", "message"),
+    [
+        ("sweep: {a: N, b: N, c: N, d: N}", "100,000,000 points in its sweep .*limit is 10,000"),
+        ("cases: {a: N, b: N, c: N, d: N}", "100,000,000 cases .*limit is 100,000"),
+        ("cases: {a: N}\nsweep: {c: N, d: N}", "1,000,000 combinations .*limit is 100,000"),
+    ],
+)
+def test_a_huge_grid_is_refused_before_it_is_spelled_out(write, axes, message):
+    study = "parameters: {a: 1, b: 1, c: 1, d: 1}\nsteps: {x: {stage: total, xs: [$a, $b, $c, $d]}}\n"
+    with pytest.raises(mp.MarpipeError, match=message):
+        mp.check(write(study + axes.replace("N", str(list(range(100))))))

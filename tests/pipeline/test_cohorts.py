@@ -24,15 +24,17 @@ def test_a_pattern_gives_a_case_for_each_match_in_natural_order(write):
     for name in ("p10.nii.gz", "p9.nii.gz", "p$1.nii.gz", ".hidden.nii.gz", "notes.txt"):
         write(name, f"lab/cts/{name}")
     path = write(STUDY + "cases: [{ct: cts/*.nii.gz}, {by: [3]}]", "lab/study.yaml")
-    assert list(cohort(path).items()) == [(f"{name}/by=3", (f"{name}.nii.gz", 3)) for name in ("p9", "p10", "p$1")]
-    assert list(cohort(path, parameters={"ct": "lab/cts/*9*"})) == ["p9/by=3"]
+    assert list(cohort(path).items()) == [
+        (f"ct-{n}/by=3", (f"{name}.nii.gz", 3)) for n, name in enumerate(("p9", "p10", "p$1"), 1)
+    ]
+    assert list(cohort(path, parameters={"ct": "lab/cts/*9*"}, keep_names=True)) == ["p9/by=3"]
 
 
-def test_cases_are_named_by_the_parts_that_the_pattern_leaves_open(write):
+def test_kept_names_are_the_parts_that_the_pattern_leaves_open(write):
     for name in ("a/pre", "a/post", "b/pre"):
         write(name, f"data/{name}/ct.txt")
-    assert list(cohort(write(STUDY), cases={"ct": "data/*/*/ct.txt"})) == ["a_post", "a_pre", "b_pre"]
-    assert list(cohort(write(STUDY), cases={"ct": "data/**/ct.txt"})) == ["a_post", "a_pre", "b_pre"]
+    assert list(cohort(write(STUDY), cases={"ct": "data/*/*/ct.txt"}, keep_names=True)) == ["a_post", "a_pre", "b_pre"]
+    assert list(cohort(write(STUDY), cases={"ct": "data/**/ct.txt"}, keep_names=True)) == ["a_post", "a_pre", "b_pre"]
 
 
 def test_a_pattern_without_matches_stops_a_run_but_not_a_check(write):

@@ -30,7 +30,7 @@ def test_the_study_examples_are_valid(write):
     (table,) = examples("studies.md", "csv")
     write(table, "doses.csv"), write("", "cts/knee.nii.gz")
     cohort, outside = (mp.check(write(text)) for text in examples("studies.md"))
-    assert cohort.branches[-1].case == "knee/seed=2/usual"
+    assert cohort.branches[-1].case == "ct-1/seed=2/usual"
     assert outside.branches[-1].variant == "their_volume"
 
 
