@@ -15,8 +15,8 @@ from speed_inputs import SIZES, Inputs
 from speed_peers import PEERS
 
 import marpipe as mp
+from marpipe.core.catalog import is_shipped
 from marpipe.core.progress import console
-from marpipe.pipeline.cache.code import is_shipped
 from marpipe.pipeline.catalog import all_stages
 
 Row = tuple[str, str, dict[str, Callable[[], Attempt]]]  # a group, a case, and how to prepare each of its doors

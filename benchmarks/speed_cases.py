@@ -45,7 +45,7 @@ def _to_export(given: Inputs) -> dict[str, Any]:
 
 
 def _correction(given: Inputs) -> mp.Correction:
-    return mp.Correction(given.trace, given.clean, given.volume, given.twin, given.twin, ())
+    return mp.Correction(given.trace, given.clean, given.volume, given.twin, given.twin, (), given.twin)
 
 
 def _file(given: Inputs, name: str, write: Callable[[Path], object]) -> Path:
@@ -184,9 +184,6 @@ HEAVY: dict[str, Case] = {
     "segment_threshold": lambda i: {"scan": i.scan},
     "segment_learned": lambda i: {"scan": i.scan},
     "remove_halo": _to_fill,
-    "model_metal": lambda i: _to_fill(i, filled=i.clean),
-    "complete_metal": lambda i: _to_fill(i, filled=i.clean),
-    "recover_lines": lambda i: _to_fill(i, filled=i.clean),
     "restore_metal": lambda i: {"volume": i.twin, "uncorrected": i.volume, "trace": i.trace},
     "blend_frequencies": lambda i: {"volume": i.twin, "uncorrected": i.volume, "trace": i.trace},
     "inpaint_biharmonic": _to_fill,

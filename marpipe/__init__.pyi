@@ -42,7 +42,6 @@ from .evaluate.sections import cut_sections as cut_sections
 from .evaluate.setting import describe_setting as describe_setting
 from .inpaint.biharmonic import inpaint_biharmonic as inpaint_biharmonic
 from .inpaint.halo import remove_halo as remove_halo
-from .inpaint.hidden_lines import recover_lines as recover_lines
 from .inpaint.linear import inpaint_linear as inpaint_linear
 from .inpaint.mpn import inpaint_mpn as inpaint_mpn
 from .inpaint.nmar import inpaint_nmar as inpaint_nmar
@@ -67,8 +66,6 @@ from .io.volumes import write_volume as write_volume
 from .metal.frequency_split import blend_frequencies as blend_frequencies
 from .metal.learned import segment_learned as segment_learned
 from .metal.restore import restore_metal as restore_metal
-from .metal.saturation import complete_metal as complete_metal
-from .metal.saturation import model_metal as model_metal
 from .metal.threshold import segment_threshold as segment_threshold
 from .metal.threshold import widen_trace as widen_trace
 from .operators.backprojection import backproject as backproject

@@ -11,9 +11,7 @@ from marpipe.cli.options import Device, Overwrite, Plugins
 from marpipe.cli.scan_options import ScanOptions, text, with_scan_options
 from marpipe.cli.scan_outputs import claimed_outputs
 from marpipe.cli.scans import SCAN, Calibrate, Filter, Out, Shape, Spacing, Unit, finish, voxel_grid
-from marpipe.core.errors import MarpipeError, suggest
-
-METHODS = ("score", "nmar", "linear")
+from marpipe.core.errors import MarpipeError
 
 
 @with_scan_options
@@ -43,7 +41,9 @@ def correct(
     overwrite: Overwrite = False,
 ) -> None:
     """Remove the metal artifacts from a scan, or from a reconstructed CT."""
+    from marpipe.core.catalog import find_inpainter
     from marpipe.io.projections import SCAN_SUFFIXES
+    from marpipe.pipeline.plugins import load_plugins
 
     report = report or out.absolute().with_name(Path(out.absolute().name.removesuffix(".gz")).stem + ".report.html")
     volumes = out, save_metal, save_uncorrected
@@ -59,7 +59,8 @@ def correct(
         )
     if trace and metal_mask:
         raise MarpipeError("Give either --trace or --metal-mask. The trace follows from the mask.")
-    _load_method(method, plugins or [])
+    load_plugins(plugins or [])
+    find_inpainter(method)  # refuses a wrong name before the scan is read
     grid, measured = voxel_grid(shape, spacing_mm), None
 
     with claimed_outputs(inputs, volumes, others, overwrite=overwrite), marpipe.use_device(device):
@@ -90,14 +91,3 @@ def correct(
             marpipe.write_projections(steps.filled, save_projections, overwrite=overwrite)
     written = out, report, save_metal, save_uncorrected, save_trace, save_projections
     finish(", ".join(str(path) for path in written if path), steps.notes)
-
-
-def _load_method(method: str, plugins: list[Path]) -> None:
-    """Register the stage that `method` may name, and refuse a wrong name before the scan is read."""
-    from marpipe.pipeline.catalog import all_stages
-    from marpipe.pipeline.plugins import load_plugins
-
-    load_plugins(plugins)
-    if method not in METHODS and not {method, f"inpaint_{method}"} & (stages := all_stages()).keys():
-        known = [name.removeprefix("inpaint_") for name in stages if name.startswith("inpaint_")]
-        raise MarpipeError(f"Unknown method '{method}'. {suggest(method, known)} One of your own needs --plugin FILE.")

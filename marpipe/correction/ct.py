@@ -48,7 +48,8 @@ def volume_correction_steps(ct: Volume, *, metal_hu: PositiveFloat = METAL_HU) -
         geometry = VirtualScanner(Grid((1, 1, 1), 1)).geometry
         nothing = Projections(torch.zeros(geometry.shape), geometry)
         note = f"Nothing is brighter than {metal_hu:g} HU over {SMALLEST_PART_MM3:g} mm³, so the CT is unchanged."
-        return Correction(Trace(nothing.values, geometry), nothing, ct, ct, ct, (note, *warnings))
+        no_metal = ct.with_hu(torch.zeros_like(whole))
+        return Correction(Trace(nothing.values, geometry), nothing, ct, ct, ct, (note, *warnings), no_metal)
 
     slices = dilate(bright.flatten(1).any(dim=1), CONTEXT_SLICES, axes=(0,))
     hu, hidden = whole[slices], dilate(bright[slices], 1, axes=(0, 1, 2))
@@ -62,11 +63,12 @@ def volume_correction_steps(ct: Volume, *, metal_hu: PositiveFloat = METAL_HU) -
     tissue -= moire(tissue, streaks, (tissue > HIGHEST_AIR_HU) & ~unknown).masked_fill_(air, 0)
 
     without_metal = whole.index_put((slices,), tissue)
-    restored = torch.where(solid_metal(whole, bright, ct.grid), whole, without_metal)
+    metal = solid_metal(whole, bright, ct.grid)
+    restored = torch.where(metal, whole, without_metal)
     filled = Projections(scanner.project(tissue - AIR_HU), scanner.geometry)
     note = f"Metal is what is over {metal_hu:g} HU. The {len(hu)} slices round it were scanned virtually."
     volumes = ct, ct.with_hu(without_metal), ct.with_hu(restored)
-    return Correction(Trace(trace, scanner.geometry), filled, *volumes, (note, *warnings))
+    return Correction(Trace(trace, scanner.geometry), filled, *volumes, (note, *warnings), ct.with_hu(metal.float()))
 
 
 def _doubts_on_the_scale(hu: torch.Tensor) -> list[str]:

@@ -1,26 +1,27 @@
-"""The best whole chain, written once."""
+"""The whole chain for a scan, written once."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
-from marpipe.core.data import Projections, Trace, Volume, require_same_geometry
+from marpipe.core.catalog import find_inpainter
+from marpipe.core.data import AIR_HU, Projections, Trace, Volume, require_same_geometry
 from marpipe.core.device import compute_device
 from marpipe.core.display import Listed
 from marpipe.core.errors import MarpipeError
 from marpipe.core.stage import stage
 from marpipe.core.transfer import move
-from marpipe.filters.binning import binned, binned_mask, unbinned
-from marpipe.inpaint.halo import remove_halo
-from marpipe.inpaint.hidden_lines import recover_lines
-from marpipe.inpaint.score import inpaint_score
+from marpipe.correction.tissue import without_metal
+from marpipe.filters.binning import binned, binned_mask, by_overlap, unbinned
+from marpipe.filters.morphology import dilate
+from marpipe.inpaint.common import require_known_pixels
+from marpipe.metal.fit import FittedMetal, confirmed_trace, fit_metal
 from marpipe.metal.learned import segment_learned, too_coarse
-from marpipe.metal.restore import restore_metal
-from marpipe.metal.saturation import complete_metal, model_metal
-from marpipe.metal.threshold import widen_trace
+from marpipe.metal.volume import metal_attenuation, metal_shares
+from marpipe.metal.votes import shadow
 from marpipe.operators.backprojection import Shape, Spacing
 from marpipe.operators.memory import require_host_memory
 from marpipe.preprocess.contradictions import LARGEST_INTEGRAL
@@ -34,8 +35,9 @@ MOST_FILLED_PIXELS = 640  # along a side of the detector
 class Correction(Listed):
     """Each step of a correction.
 
-    `filled` differs from the scan only inside `trace`, `without_metal` is its reconstruction, and `volume` is that
-    with the metal put back. `uncorrected` is plain FDK. `notes` say what was found and chosen.
+    `filled` is the scan without its metal, `without_metal` is its reconstruction, and `volume` is that with the metal
+    put back. `metal` holds each voxel's share of metal, from 0 to 1. `uncorrected` is plain FDK. `notes` say what was
+    found.
     """
 
     trace: Trace
@@ -44,73 +46,163 @@ class Correction(Listed):
     without_metal: Volume
     volume: Volume
     notes: tuple[str, ...]
-
-
-class _Steps(NamedTuple):
-    """What `correct` needs of a `Correction`."""
-
-    trace: Trace
-    filled: Projections
-    without_metal: Volume
-    volume: Volume
-    notes: tuple[str, ...]
+    metal: Volume
 
 
 @stage
 def correct(
     scan: Projections,
     trace: Trace | None = None,
+    metal: Volume | None = None,
     *,
+    method: str = "score",
+    with_metal: bool = True,
     shape: Shape | None = None,
     spacing_mm: Spacing | None = None,
     filter: Filter = "ram-lak",
 ) -> Volume:
-    """Find the metal, fill its trace, reconstruct, and put the metal back. Without metal, this is plain FDK.
+    """Find the metal, fit it, inpaint its trace, reconstruct, and put the metal back. Without metal, this is plain FDK.
 
-    A `trace` of your own, which needs no margin, replaces that of `segment_learned`. `correction_steps` keeps
-    each step.
+    A `trace` of your own, which needs no margin, replaces that of `segment_learned`. So does a mask of the `metal`, on
+    any grid in the scanner's frame, which is then also the shape that goes back. `correction_steps` keeps each step.
 
+    method: `score`, or another inpainter by the name of its stage, with or without `inpaint_`: `nmar`, `linear`, or
+        a plugin's.
+    with_metal: false leaves the metal out.
     shape, spacing_mm: the volume's voxels (z, y, x). They default to the field of view.
     filter: of FDK; it trades sharpness for noise, from `ram-lak` to `hann`.
     """
-    reconstruct = partial(fdk, shape=shape, spacing_mm=spacing_mm, filter=filter)
-    return _corrected(_checked(scan, shape, spacing_mm), trace, reconstruct).volume
+    chain = _Chain(_checked(scan, shape, spacing_mm), trace, metal, method)
+    tissue = fdk(chain.filled(), shape=shape, spacing_mm=spacing_mm, filter=filter)
+    return chain.with_metal(tissue, chain.shares(tissue)) if with_metal else tissue
 
 
 @stage
 def correction_steps(
     scan: Projections,
     trace: Trace | None = None,
+    metal: Volume | None = None,
     *,
+    method: str = "score",
+    with_metal: bool = True,
     shape: Shape | None = None,
     spacing_mm: Spacing | None = None,
     filter: Filter = "ram-lak",
 ) -> Correction:
-    """`correct` with each step: `trace`, `filled`, `uncorrected`, `without_metal`, `volume` and `notes`.
+    """`correct` with each step: `trace`, `filled`, `uncorrected`, `without_metal`, `metal`, `volume` and `notes`.
 
-    shape, spacing_mm, filter: as in `correct`.
+    method, with_metal, shape, spacing_mm, filter: as in `correct`.
     """
-    scan = _checked(scan, shape, spacing_mm)
+    chain = _Chain(_checked(scan, shape, spacing_mm), trace, metal, method)
     reconstruct = partial(fdk, shape=shape, spacing_mm=spacing_mm, filter=filter)
-    steps = _corrected(scan, trace, reconstruct)
-    return Correction(uncorrected=reconstruct(scan) if steps.trace.mask.any() else steps.volume, **steps._asdict())
+    filled = chain.filled()
+    tissue = reconstruct(filled)
+    shares = chain.shares(tissue)
+    if pixels := int(chain.trace.mask.count_nonzero()):
+        note = f"The metal's trace covers {100 * pixels / chain.trace.mask.numel():.3g}% of the detector."
+    else:
+        note = "No metal was found, so this is plain FDK."
+    return Correction(
+        trace=chain.trace,
+        filled=filled,
+        uncorrected=reconstruct(chain.scan) if pixels else tissue,
+        without_metal=tissue,
+        volume=chain.with_metal(tissue, shares) if with_metal else tissue,
+        notes=(*filled.notes, note),
+        metal=tissue.with_hu(shares),
+    )
 
 
 @stage
 def fill_metal(scan: Projections, trace: Trace) -> Projections:
-    """The projections without their metal, as in `correct`: `remove_halo`, `inpaint_score` and `recover_lines`.
+    """The projections without their metal, as in `correct`. The trace needs no margin.
 
-    The trace needs no margin. A fill holds no detail as fine as the pixels of a detector with more than 640 along a
-    side, so those are binned for it. Pixels away from the trace come back bit for bit.
+    Pixels beside the trace change too, by the glare and the scatter that the metal had withheld from them.
     """
-    require_same_geometry(scan, trace)
-    return recover_lines(scan, _inpainted(scan, trace), trace) if trace.mask.any() else scan
+    return _Chain(_on_device(scan), trace, None, "score").filled()
+
+
+class _Chain:
+    """A scan, its metal's trace and the metal's fit. Over 640 pixels along a side, the detector is binned for it."""
+
+    def __init__(self, scan: Projections, trace: Trace | None, drawn: Volume | None, method: str) -> None:
+        self.inpaint: Callable[[Projections, Trace], Projections] | None = None
+        if method not in ("score", "inpaint_score"):
+            self.inpaint = find_inpainter(method)
+        if trace is not None and drawn is not None:
+            raise MarpipeError("Give either a trace or a mask of the metal. The trace follows from the mask.")
+        device, found = scan.values.device, trace is None and drawn is None
+        self.drawn = None if drawn is None else drawn.with_hu(_as_mask(drawn.hu.to(device)).float())
+        if self.drawn is not None:
+            # A drawn outline is seldom true to a pixel.
+            trace = Trace(
+                dilate(shadow(self.drawn.hu > 0, self.drawn.grid, scan.geometry), 1, axes=(1, 2)), scan.geometry
+            )
+        elif trace is None:
+            trace, scan = segment_learned(scan, margin_pixels=0), scan.with_values(scan.values, *too_coarse(scan))
+        require_same_geometry(scan, trace)
+
+        self.scan, self.bin_size = scan, min(-(-max(scan.shape[1:]) // MOST_FILLED_PIXELS), *scan.shape[1:])
+        mask = trace.mask.to(device)
+        self.coarse, self.coarse_mask = binned(scan, self.bin_size), binned_mask(mask, self.bin_size)
+        require_known_pixels(self.coarse_mask)
+        self.fit: FittedMetal | None = fit_metal(self.coarse, self.coarse_mask) if self.coarse_mask.any() else None
+        if found and self.fit:
+            self.coarse_mask = confirmed_trace(self.fit, self.coarse_mask, self.coarse.geometry)
+            mask = mask & (self._full_size(self.coarse_mask.float(), "nearest") > 0)
+        self.trace = Trace(mask, scan.geometry)
+
+    def filled(self) -> Projections:
+        if self.fit is None or not self.coarse_mask.any():
+            return self.scan
+        if self.inpaint:
+            filled = self.inpaint(self.scan, self.trace)
+            if not isinstance(filled, Projections):
+                raise MarpipeError(f"The method gave a {type(filled).__name__}. An inpainter must give Projections.")
+            require_same_geometry(self.scan, filled)
+            return filled
+        filled = without_metal(self.coarse, self.coarse_mask, self.fit)
+        mask = self.trace.mask | (self._full_size(self.coarse_mask.float(), "nearest") > 0)
+        beside = self.scan.values + self._full_size(filled.values - self.coarse.values, "nearest")
+        uncertainty = None if filled.uncertainty is None else self._full_size(filled.uncertainty) * mask
+        return self.scan.with_values(torch.where(mask, self._full_size(filled.values), beside), uncertainty=uncertainty)
+
+    def shares(self, tissue: Volume) -> Tensor:
+        """Each voxel's share of metal. None is shown where some view misses a voxel, which FDK makes air."""
+        if self.drawn is not None:
+            shares = by_overlap(self.drawn.hu, self.drawn.grid, tissue.grid)
+        elif self.fit and len(self.fit.voxels) and self.coarse_mask.any():
+            shares = self.fit.voxels.resampled(metal_shares(self.fit), tissue.grid)
+        else:
+            return torch.zeros_like(tissue.hu)
+        return shares.to(tissue.hu.device).clamp_(0, 1).mul_(tissue.hu != AIR_HU)
+
+    def with_metal(self, tissue: Volume, shares: Tensor) -> Volume:
+        if self.fit is None or not shares.any():
+            return tissue
+        added_hu = metal_attenuation(self.fit, shares, tissue.grid).mul_(1000 / tissue.water_per_mm)
+        return tissue.with_hu(added_hu.add_(tissue.hu))
+
+    def _full_size(self, images: Tensor, mode: str = "bilinear") -> Tensor:
+        return unbinned(images, self.bin_size, *self.scan.shape[1:], mode)
+
+
+def _as_mask(values: Tensor) -> Tensor:
+    if (lowest := float(values.min())) < 0:
+        raise MarpipeError(
+            f"The metal's mask holds values down to {lowest:.4g}. A mask is 0 outside the metal: threshold a CT first."
+        )
+    return values > 0.5
+
+
+def _on_device(scan: Projections) -> Projections:
+    return scan.with_values(move(scan.values.detach(), compute_device(scan.values)))
 
 
 def _checked(scan: Projections, shape: Shape | None, spacing_mm: Spacing | None) -> Projections:
     """The scan on the device that computes. What FDK would refuse at the end is refused at once."""
     require_host_memory(scan.geometry.grid(shape, spacing_mm).shape, 0)
-    scan = scan.with_values(move(scan.values.detach(), compute_device(scan.values)))
+    scan = _on_device(scan)
     if (mean := float(scan.values.mean())) > LARGEST_INTEGRAL:
         raise MarpipeError(
             f"The scan's values average {mean:.6g}, so they are counts: line integrals stay below about 15. "
@@ -118,40 +210,3 @@ def _checked(scan: Projections, shape: Shape | None, spacing_mm: Spacing | None)
         )
     fdk(scan, shape=(1, 1, 1), spacing_mm=scan.geometry.pixel_at_isocenter_mm)  # checks the orbit
     return scan
-
-
-def _corrected(scan: Projections, trace: Trace | None, reconstruct: Callable[[Projections], Volume]) -> _Steps:
-    if trace is None:
-        trace, scan = segment_learned(scan, margin_pixels=0), scan.with_values(scan.values, *too_coarse(scan))
-    require_same_geometry(scan, trace)
-    if not (pixels := int(trace.mask.count_nonzero())):
-        plain = reconstruct(scan)
-        return _Steps(trace, scan, plain, plain, (*scan.notes, "No metal was found, so this is plain FDK."))
-    filled = _inpainted(scan, trace)
-    model = model_metal(scan, filled, trace)
-    filled = recover_lines(scan, filled, trace, model)
-    without_metal, with_metal = reconstruct(filled), reconstruct(complete_metal(scan, filled, trace, model))
-    notes = (*filled.notes, f"The metal's trace covers {100 * pixels / trace.mask.numel():.3g}% of the detector.")
-    trace = widen_trace(trace, margin_pixels=2 * _bin_size(scan) - 1)  # to the far side of the halo's bins
-    return _Steps(trace, filled, without_metal, restore_metal(without_metal, with_metal, trace), notes)
-
-
-def _inpainted(scan: Projections, trace: Trace) -> Projections:
-    values = move(scan.values.detach(), compute_device(scan.values, trace.mask))
-    size, mask = _bin_size(scan), trace.mask.to(values.device)
-    coarse = binned(scan.with_values(values), size)
-    coarse_trace = Trace(binned_mask(mask, size), coarse.geometry)
-    filled = inpaint_score(remove_halo(coarse, coarse_trace), coarse_trace, mirrored=False)
-
-    def full_size(images: torch.Tensor, mode: str = "bilinear") -> torch.Tensor:
-        return unbinned(images, size, scan.geometry.rows, scan.geometry.columns, mode)
-
-    mask = mask | (full_size(coarse_trace.mask.float(), "nearest") > 0)
-    values = torch.where(mask, full_size(filled.values), values + full_size(filled.values - coarse.values, "nearest"))
-    uncertainty = None if filled.uncertainty is None else full_size(filled.uncertainty) * mask
-    return scan.with_values(values, *filled.notes, uncertainty=uncertainty)
-
-
-def _bin_size(scan: Projections) -> int:
-    sides = scan.shape[1:]
-    return min(-(-max(sides) // MOST_FILLED_PIXELS), *sides)

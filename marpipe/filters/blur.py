@@ -44,6 +44,12 @@ def widely_smoothed(images: torch.Tensor, sigma_mm: float, pixel_mm: tuple[float
     return down[1] @ (down[0] @ images @ across[0].T) @ across[1].T
 
 
+def widely_smoothed_volume(values: torch.Tensor, sigma_mm: float, spacing_mm: Triple) -> torch.Tensor:
+    """`widely_smoothed` along z, y and x."""
+    gather, scatter = _through_cells(len(values), sigma_mm / spacing_mm[0], values.device)
+    return torch.tensordot(scatter, widely_smoothed(torch.tensordot(gather, values, 1), sigma_mm, spacing_mm[1:]), 1)
+
+
 @lru_cache(maxsize=64)
 def _through_cells(length: int, sigma: float, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
     """The blur as two matrices: half of its variance on the way to a coarse row of cells, and half on the way back."""

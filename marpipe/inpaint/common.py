@@ -26,10 +26,14 @@ def known_pixels(scan: Projections, trace: Trace) -> tuple[Tensor, Tensor]:
     require_same_geometry(scan, trace)
     device = compute_device(scan.values, trace.mask)
     mask = trace.mask.to(device)
+    require_known_pixels(mask)
+    return scan.values.detach().to(device).masked_fill(mask, 0), mask
+
+
+def require_known_pixels(mask: Tensor) -> None:
     if covered := mask.flatten(1).view(torch.uint8).amin(dim=1).nonzero().flatten().tolist():
         others = f" (and of {len(covered) - 1} more)" if len(covered) > 1 else ""
         raise MarpipeError(
             f"The trace covers every pixel of view {covered[0]}{others}, which leaves nothing to fill from. "
             "Check that the trace is True on metal only, raise the segmenter's threshold, or leave that view out."
         )
-    return scan.values.detach().to(device).masked_fill(mask, 0), mask

@@ -51,14 +51,19 @@ def multiview_prior(
     smoothing: the strength of the regulariser. Raise it for very noisy scans.
     """
     values, mask = known_pixels(scan, trace)
-    filled = biharmonic_fill(values, mask)
-    # In units of the object's own attenuation and of the field of view, one set of constants suits any scan.
-    typical_per_mm = _typical_attenuation(filled, scan.geometry.field_of_view_mm[1]) or scan.water_per_mm
     known = (~mask).float()
     share = torch.maximum(known, _RIM_SHARE * dilate(known, 1, axes=(1, 2)))
+    return fitted_prior(scan.with_values(biharmonic_fill(values, mask)), share, voxels, steps, smoothing)
+
+
+def fitted_prior(scan: Projections, share: Tensor, voxels: int, steps: int, smoothing: float) -> Volume:
+    """`multiview_prior` of a scan that is inpainted already. `share` says how far each pixel counts as measured."""
+    filled = scan.values
+    # In units of the object's own attenuation and of the field of view, one set of constants suits any scan.
+    typical_per_mm = _typical_attenuation(filled, scan.geometry.field_of_view_mm[1]) or scan.water_per_mm
     measured = Rays(filled / typical_per_mm, share, scan.geometry)
-    # No known ray crosses the metal's own voxels, so the first levels take the biharmonic fill for true.
-    completed = replace(measured, known=torch.ones_like(known))
+    # No known ray crosses the metal's own voxels, so the first levels take the fill for true.
+    completed = replace(measured, known=torch.ones_like(share))
     along = voxels * _FINE.along / _FINE.across
     fine = replace(_FINE, across=voxels, along=along, steps=steps, edge=smoothing * _FINE.edge)
 

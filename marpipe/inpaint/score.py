@@ -123,8 +123,9 @@ def condition_on(values: Tensor, mask: Tensor, prior: Tensor | None) -> Conditio
     return Condition(mask, plain, prior + remainder, prior)
 
 
-def _estimate(model: ConditionalScore, flips: Flips, condition: Condition) -> tuple[Tensor, Tensor]:
-    """The posterior's centre and standard deviation, as means over the view's mirror images."""
+def posterior_centre(model: ConditionalScore, condition: Condition, *, mirrors: int) -> tuple[Tensor, Tensor]:
+    """The posterior's centre and standard deviation, as means over up to four mirror images of each view."""
+    flips = _FLIPS[:mirrors]
     filled, deviation = condition.guided.clone(), torch.zeros_like(condition.guided)
     for views in track(view_batches(condition.mask), "Filling with the score model"):
         channels = condition.select(views).channels()
@@ -137,7 +138,7 @@ def _estimate(model: ConditionalScore, flips: Flips, condition: Condition) -> tu
 
 def _candidates(model: ConditionalScore, *, with_prior: bool, mirrored: bool) -> dict[str, Fill]:
     """The default comes first. `inpaint_prior` is left out: every other view sees a probe, so probes flatter it."""
-    guided, alone = (partial(_estimate, model, _FLIPS[: count if mirrored else 1]) for count in (2, 4))
+    guided, alone = (partial(posterior_centre, model, mirrors=count if mirrored else 1) for count in (2, 4))
     fills: dict[str, Fill] = {"the network with the prior": guided} if with_prior else {}
     return fills | {
         "the network without the prior": lambda condition: alone(condition.without_prior()),

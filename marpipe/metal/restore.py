@@ -21,9 +21,9 @@ STREAK_SHARE, STREAK_REACH_MM = 0.2, 6.0
 def restore_metal(volume: Volume, uncorrected: Volume, trace: Trace) -> Volume:
     """Put the metal back, at its true size, into a volume that was reconstructed from filled projections.
 
-    `uncorrected` is the same reconstruction with the metal, and gives it its values: of the scan itself, or better of
-    `complete_metal`. A blurred edge lies where it has half its height, so only voxels above half of the brightest
-    nearby go back: the metal has no bloom.
+    `uncorrected` is the same reconstruction with the metal, and gives it its values. A blurred edge lies where it has
+    half its height, so only voxels above half of the brightest nearby go back. That suits titanium and thin steel.
+    Metal that stops the beam comes back hollow or in pieces; `correct` fits it instead.
     """
     metal = locate_metal(volume, uncorrected, trace)
     return volume.with_hu(torch.where(metal, uncorrected.hu.to(metal.device), volume.hu.to(metal.device)))

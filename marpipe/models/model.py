@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
-from marpipe.models.unet import NetworkSize
+from marpipe.models.unet import NetworkSize, UNet
 
 Batch = dict[str, Tensor]
 
@@ -13,6 +13,7 @@ class Model(nn.Module):
     """A network with its own preconditioning and loss. `kind` names it in recipes and weight files."""
 
     kind: ClassVar[str]
+    unet: UNet
 
     def __init__(self, size: NetworkSize) -> None:
         super().__init__()

@@ -6,7 +6,7 @@ from torch.func import functional_call
 from torch.nn import functional
 
 from marpipe.models.model import Batch, Model, masked_mean
-from marpipe.models.unet import NetworkSize, UNet, half_precision
+from marpipe.models.unet import NetworkSize, UNet, own_precision
 
 CONTENT_WEIGHT = 100
 _LEVEL = 1.5  # a typical line integral through a limb
@@ -48,7 +48,7 @@ class _PatchDiscriminator(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         x = images[:, None] - _LEVEL
-        with half_precision(images):
+        with own_precision(images):
             for layer in self.layers:
                 x = functional.leaky_relu(layer(x), 0.2)
             return self.head(x)[:, 0].float()

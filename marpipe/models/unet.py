@@ -1,6 +1,7 @@
 """The one U-Net that every model is built on."""
 
 import math
+from collections.abc import Callable
 from itertools import pairwise, product
 
 import torch
@@ -9,6 +10,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 EMBEDDING = 64
+
+Convolution = Callable[..., nn.Conv2d | nn.Conv3d]
+_CONVOLUTIONS: dict[int, tuple[Convolution, Callable[..., nn.Module]]] = {
+    2: (nn.Conv2d, nn.ConvTranspose2d),
+    3: (nn.Conv3d, nn.ConvTranspose3d),
+}
 
 
 class NetworkSize(BaseModel, extra="forbid", frozen=True):
@@ -32,6 +39,9 @@ class UNet(nn.Module):
     """
 
     tile_pixels = 1280
+    dimensions = 2
+    memory_format = torch.channels_last
+    cpu_precision = torch.float32
 
     def __init__(
         self, size: NetworkSize, inputs: int, outputs: int, *, timed: bool = False, mask_pyramid: bool = False
@@ -42,12 +52,13 @@ class UNet(nn.Module):
         self.halo = math.ceil(reach / self.stride) * self.stride
         levels = list(zip(size.widths, size.blocks, strict=True))
         self.clock = _FourierFeatures() if timed else None
-        self.stem = nn.Conv2d(4 * inputs, size.widths[0], 3, padding=1)
-        self.encoder = nn.ModuleList(_Level(width, count, timed, mask_pyramid) for width, count in levels)
-        self.decoder = nn.ModuleList(_Level(width, count, timed, False) for width, count in levels)
-        self.down = nn.ModuleList(nn.Conv2d(a, b, 2, stride=2, bias=False) for a, b in pairwise(size.widths))
-        self.up = nn.ModuleList(nn.ConvTranspose2d(b, a, 2, stride=2, bias=False) for a, b in pairwise(size.widths))
-        self.head = nn.Conv2d(size.widths[0], 4 * outputs, 3, padding=1, bias=False)
+        conv, transposed = _CONVOLUTIONS[self.dimensions]
+        self.stem = conv(2**self.dimensions * inputs, size.widths[0], 3, padding=1)
+        self.encoder = nn.ModuleList(_Level(conv, width, count, timed, mask_pyramid) for width, count in levels)
+        self.decoder = nn.ModuleList(_Level(conv, width, count, timed, False) for width, count in levels)
+        self.down = nn.ModuleList(conv(a, b, 2, stride=2, bias=False) for a, b in pairwise(size.widths))
+        self.up = nn.ModuleList(transposed(b, a, 2, stride=2, bias=False) for a, b in pairwise(size.widths))
+        self.head = conv(size.widths[0], 2**self.dimensions * outputs, 3, padding=1, bias=False)
         nn.init.zeros_(self.head.weight)
 
     def forward(self, channels: list[Tensor], time: Tensor | None = None) -> Tensor:
@@ -56,12 +67,15 @@ class UNet(nn.Module):
         The mask pyramid is built from the first channel.
         """
         rows, columns = channels[0].shape[1:]
-        precision = torch.float16 if channels[0].is_cuda else torch.float32
-        images = pad_to_multiple(torch.stack([channel.to(precision) for channel in channels], dim=1), self.stride)
-        with half_precision(images):
+        images = pad_to_multiple(self._stacked(channels), self.stride)
+        with own_precision(images):
             embedding = self.clock(time) if self.clock else None
             result = self._in_tiles(images, embedding)
         return result[..., :rows, :columns].float().transpose(0, 1)
+
+    def _stacked(self, channels: list[Tensor]) -> Tensor:
+        precision = torch.float16 if channels[0].is_cuda else self.cpu_precision
+        return torch.stack([channel.to(precision) for channel in channels], dim=1)
 
     def _in_tiles(self, images: Tensor, embedding: Tensor | None) -> Tensor:
         tile, halo = self.tile_pixels // self.stride * self.stride, self.halo
@@ -78,7 +92,7 @@ class UNet(nn.Module):
 
     def _whole(self, images: Tensor, embedding: Tensor | None) -> Tensor:
         mask = images[:, :1]
-        x = self.stem(functional.pixel_unshuffle(images, 2).contiguous(memory_format=torch.channels_last))
+        x = self.stem(self._folded(images).contiguous(memory_format=self.memory_format))
         skips = []
         for depth, level in enumerate(self.encoder):
             x = level(self.down[depth - 1](x) if depth else x, embedding, mask)
@@ -86,12 +100,41 @@ class UNet(nn.Module):
         x = self.decoder[-1](skips.pop(), embedding, mask)
         for depth in reversed(range(len(skips))):
             x = self.decoder[depth](self.up[depth](x) + skips.pop(), embedding, mask)
-        return functional.pixel_shuffle(self.head(x), 2)
+        return self._unfolded(self.head(x))
+
+    def _folded(self, images: Tensor) -> Tensor:
+        return functional.pixel_unshuffle(images, 2)
+
+    def _unfolded(self, images: Tensor) -> Tensor:
+        return functional.pixel_shuffle(images, 2)
 
 
-def half_precision(images: Tensor) -> torch.autocast:
+class VolumeUNet(UNet):
+    """The same network for boxes of voxels, whose sides are multiples of its stride."""
+
+    dimensions = 3
+    memory_format = torch.channels_last_3d
+
+    def forward(self, channels: list[Tensor], time: Tensor | None = None) -> Tensor:
+        boxes = self._stacked(channels)
+        with own_precision(boxes):
+            return self._whole(boxes, None).float().transpose(0, 1)
+
+    def _folded(self, images: Tensor) -> Tensor:
+        cubes = images.unfold(2, 2, 2).unfold(3, 2, 2).unfold(4, 2, 2)
+        return cubes.permute(0, 2, 3, 4, 1, 5, 6, 7).flatten(4).movedim(4, 1)
+
+    def _unfolded(self, images: Tensor) -> Tensor:
+        batch, _, *sides = images.shape
+        cubes = images.unflatten(1, (-1, 2, 2, 2)).permute(0, 1, 5, 2, 6, 3, 7, 4)
+        return cubes.reshape(batch, -1, *(2 * side for side in sides))
+
+
+def own_precision(images: Tensor) -> torch.autocast:
     """Float16 on a GPU. Bfloat16 would round a line integral by more than a good fill's whole error."""
-    return torch.autocast(images.device.type, torch.float16, enabled=images.is_cuda, cache_enabled=False)
+    reduced = images.dtype != torch.float32
+    precision = images.dtype if reduced else torch.float16
+    return torch.autocast(images.device.type, precision, enabled=reduced, cache_enabled=False)
 
 
 def pad_to_multiple(images: Tensor, multiple: int) -> Tensor:
@@ -116,11 +159,11 @@ class _FourierFeatures(nn.Module):
 
 
 class _Level(nn.Module):
-    def __init__(self, width: int, blocks: int, timed: bool, masked: bool) -> None:
+    def __init__(self, conv: Convolution, width: int, blocks: int, timed: bool, masked: bool) -> None:
         super().__init__()
         # Adding a 1 x 1 convolution of the mask equals joining it to the channels, and keeps their count even.
         self.join_mask = nn.Conv2d(1, width, 1, bias=False) if masked else None
-        self.blocks = nn.ModuleList(_Block(width, timed) for _ in range(blocks))
+        self.blocks = nn.ModuleList(_Block(conv, width, timed) for _ in range(blocks))
 
     def forward(self, x: Tensor, embedding: Tensor | None, mask: Tensor) -> Tensor:
         if self.join_mask:
@@ -131,11 +174,11 @@ class _Level(nn.Module):
 
 
 class _Block(nn.Module):
-    def __init__(self, width: int, timed: bool) -> None:
+    def __init__(self, conv: Convolution, width: int, timed: bool) -> None:
         super().__init__()
-        self.first = nn.Conv2d(width, width, 3, padding=1, bias=not timed)
+        self.first = conv(width, width, 3, padding=1, bias=not timed)
         self.shift = nn.Linear(EMBEDDING, width) if timed else None
-        self.second = nn.Conv2d(width, width, 3, padding=1, bias=False)
+        self.second = conv(width, width, 3, padding=1, bias=False)
         nn.init.kaiming_normal_(self.first.weight)
 
     def forward(self, x: Tensor, embedding: Tensor | None) -> Tensor:

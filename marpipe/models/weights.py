@@ -109,4 +109,4 @@ def _loaded(model_type: type[Model], path: Path, _modified: int, device: torch.d
 
 def place(model: M, device: torch.device) -> M:
     """Move a model to a device, in the layout that its convolutions are fastest in."""
-    return model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return model.to(device, memory_format=model.unet.memory_format)  # type: ignore[call-overload]

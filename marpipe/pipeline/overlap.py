@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from marpipe.core.catalog import is_shipped
 from marpipe.io.footprint import files_behind, files_read, require_inputs_kept
 from marpipe.pipeline.annotations import files_if_none, names_in_run_folder, writes_files
-from marpipe.pipeline.cache.code import is_shipped
 from marpipe.pipeline.cache.inputs import named_paths
 from marpipe.pipeline.catalog import find_stage
 from marpipe.pipeline.graph import Plan

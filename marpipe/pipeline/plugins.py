@@ -1,22 +1,16 @@
-"""Other people's stages: from files that the user names, and from installed packages."""
+"""Other people's stages, from files that the user names."""
 
-import functools
 import importlib
 import sys
-import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from importlib.metadata import entry_points
+from collections.abc import Sequence
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 
+from marpipe.core.catalog import adding_stages
 from marpipe.core.errors import MarpipeError
 from marpipe.core.files import user_path
-from marpipe.core.progress import announce
 from marpipe.core.stage import STAGES
-from marpipe.pipeline.cache.code import is_shipped, local_files
-
-GROUP = "marpipe.stages"
+from marpipe.pipeline.cache.code import local_files
 
 # What the last plugin files brought into this process.
 _files: set[Path] = set()
@@ -34,7 +28,7 @@ def load_plugins(files: str | Path | Sequence[str | Path]) -> list[Path]:
         unload_plugins(*paths)
     for path in paths:
         _files.update(own := local_files(path))
-        with _adding_stages(str(path)):
+        with adding_stages(str(path)):
             _run(path)
         if not _modules_from(own) & {function.__module__ for function in STAGES.values()}:
             raise MarpipeError(f"{path} defines no stage. Put @marpipe.stage above the function.")
@@ -52,17 +46,6 @@ def unload_plugins(*also: Path) -> None:
     _files.clear()
     _folders.clear()
     importlib.invalidate_caches()
-
-
-@functools.cache
-def load_installed() -> None:
-    """Import the packages that have a `marpipe.stages` entry point. A broken one does not stop the others."""
-    for entry in entry_points(group=GROUP):
-        try:
-            with _adding_stages(f"The plugin '{entry.name}'"):
-                entry.load()
-        except MarpipeError as error:
-            announce(f"{error} Its stages are left out.")
 
 
 def _modules_from(files: set[Path]) -> set[str]:
@@ -85,29 +68,3 @@ def _run(path: Path) -> None:
     module = sys.modules[path.stem] = module_from_spec(spec)
     # Not through the loader, whose stored bytecode misses an edit that keeps the size and the second.
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
-
-
-@contextmanager
-def _adding_stages(plugin: str) -> Iterator[None]:
-    """Keep a plugin's stages only if it loads and replaces no other."""
-    before = dict(STAGES)
-
-    def added() -> set[str]:
-        return {name for name, item in STAGES.items() if item is not before.get(name) and not is_shipped(item)}
-
-    try:
-        yield
-        if taken := added() & before.keys():
-            raise MarpipeError(f"The name of its stage '{min(taken)}' is taken. Rename the function.")
-    except Exception as error:
-        for name in added():
-            del STAGES[name]
-        STAGES.update(before)
-        raise MarpipeError(f"{plugin} cannot be loaded. {_cause(error, plugin)}") from error
-
-
-def _cause(error: Exception, file: str) -> str:
-    if isinstance(error, MarpipeError):
-        return str(error)
-    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
-    return f"{f'Line {lines[-1]}: ' if lines else ''}{type(error).__name__}: {error}."

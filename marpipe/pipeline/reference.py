@@ -6,8 +6,8 @@ import textwrap
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from marpipe.core.catalog import is_shipped
 from marpipe.pipeline.annotations import field_types, signature_of, type_name
-from marpipe.pipeline.cache.code import is_shipped
 from marpipe.pipeline.catalog import all_stages, find_stage
 
 _PAGE_HEAD = """\

@@ -7,6 +7,7 @@ import torch
 
 from marpipe.core.data import AIR_HU, Projections, Volume
 from marpipe.core.device import compute_device
+from marpipe.core.grid import Grid
 from marpipe.core.stage import stage
 from marpipe.operators.backprojection import Shape, Spacing, sum_views
 from marpipe.operators.engines.registry import OTHER_ENGINES, Engine
@@ -46,16 +47,24 @@ def fdk(
                 torch.zeros((), device=device).expand(scan.shape), scan.geometry, grid, device, fence=True
             ).to(hu.device)
     else:
-        filtering = filtering_for(scan.geometry, filter, device, PRODUCT_TYPES[device.type])
-        hu = sum_views(
-            scan.values,
-            filtering.geometry,
-            grid,
-            device,
-            filtering=partial(filtering, water_per_mm=scan.water_per_mm, extrapolate=extrapolate),
-            copies=filtering.copies,
-            fence=outside == "air",
-            start=AIR_HU,
-        )
+        hu = filtered_backprojection(scan, grid, filter, extrapolate=extrapolate, fence=outside == "air", start=AIR_HU)
     hu.nan_to_num_(AIR_HU)
     return Volume(hu, grid.spacing_mm, to_patient=scan.geometry.to_patient, water_per_mm=scan.water_per_mm)
+
+
+def filtered_backprojection(
+    scan: Projections, grid: Grid, filter: Filter, *, extrapolate: bool, fence: bool, start: float = 0
+) -> torch.Tensor:
+    """`start` plus FDK on any grid, in thousandths of water. With `fence`, a voxel that any view misses is NaN."""
+    device = compute_device(scan.values)
+    filtering = filtering_for(scan.geometry, filter, device, PRODUCT_TYPES[device.type])
+    return sum_views(
+        scan.values,
+        filtering.geometry,
+        grid,
+        device,
+        filtering=partial(filtering, water_per_mm=scan.water_per_mm, extrapolate=extrapolate),
+        copies=filtering.copies,
+        fence=fence,
+        start=start,
+    )

@@ -13,37 +13,41 @@ from marpipe.core.geometry import Geometry
 from marpipe.filters.morphology import dilate
 from marpipe.inpaint.halo import remove_halo
 from marpipe.inpaint.score import condition_on, project_prior
+from marpipe.metal.fit import fit_metal
 from marpipe.models.model import Batch
 from marpipe.simulate.implants import Implants
 from marpipe.simulate.masks import band_mask, circle_mask, real_rays
 from marpipe.simulate.noise import add_noise
 from marpipe.simulate.placement import place_implants
 from marpipe.simulate.scan import Simulation, metal_trace, simulate_scan
+from marpipe.simulate.texture import texture_bone
 from marpipe.training.scenes import Scene, draw_seed, log_uniform
+from marpipe.training.source import Source
+from marpipe.training.theatre import draw_physics
+from marpipe.training.theatre_examples import evidence_windows, found_trace, shape_boxes, trace_windows
 from marpipe.training.windows import cut_windows
 
-DrawScene = Callable[[int], Scene]
-Examples = Callable[[DrawScene, int, np.random.Generator], Iterator[Batch]]
+Examples = Callable[[Source, int, np.random.Generator], Iterator[Batch]]
 
 _VIEWS = 36  # of a scene, where no prior needs a whole scan
 
 
-def clean_views(draw: DrawScene, side: int, rng: np.random.Generator) -> Iterator[Batch]:
+def clean_views(draw: Source, side: int, rng: np.random.Generator) -> Iterator[Batch]:
     """Metal-free views, and no mask."""
-    scan = draw(_VIEWS).metal_free()
+    scan = draw.scene(_VIEWS).metal_free()
     measured = _with_noise(scan, rng) if rng.random() < 0.15 else scan
     yield cut_windows({"truth": measured.values}, scan.values > 0.1, side, rng)
 
 
-def metal_views(draw: DrawScene, side: int, rng: np.random.Generator) -> Iterator[Batch]:
+def metal_views(draw: Source, side: int, rng: np.random.Generator) -> Iterator[Batch]:
     """Views with a metal trace, and what lies behind it."""
-    measured, truth, mask = _traced_scan(draw(_VIEWS), rng)
+    measured, truth, mask = _traced_scan(draw.scene(_VIEWS), rng)
     yield _fillable(cut_windows({"measured": measured.values, "truth": truth, "mask": mask}, mask, side, rng))
 
 
-def conditioned_views(draw: DrawScene, side: int, rng: np.random.Generator) -> Iterator[Batch]:
+def conditioned_views(draw: Source, side: int, rng: np.random.Generator) -> Iterator[Batch]:
     """Metal traces with the prior of their scan, then the paper's circles and bands with none."""
-    scene = draw(int(rng.choice((60, 120, 240, 360), p=(0.7, 0.1, 0.1, 0.1))))
+    scene = draw.scene(int(rng.choice((60, 120, 240, 360), p=(0.7, 0.1, 0.1, 0.1))))
     measured, truth, mask = _traced_scan(scene, rng)
     geometry, images = scene.geometry, {"measured": measured.values, "truth": truth}
     prior = project_prior(measured, mask)
@@ -63,16 +67,30 @@ def conditioned_views(draw: DrawScene, side: int, rng: np.random.Generator) -> I
     yield _conditioned(cut_windows(images | {"mask": mask}, mask, side, rng, most=80))
 
 
-def labelled_views(draw: DrawScene, side: int, rng: np.random.Generator) -> Iterator[Batch]:
+def labelled_views(draw: Source, side: int, rng: np.random.Generator) -> Iterator[Batch]:
     """Scans with metal of every kind and their true traces, and some of the same views without the metal."""
-    scene = draw(_VIEWS // 2)
+    if rng.random() < 0.8:
+        yield from trace_windows(draw.theatre_scan(), side, rng)
+        return
+    scene = draw.scene(_VIEWS // 2)  # whole limbs, with the implants that the slabs lack
     if scene.measured:
         raise MarpipeError("The segmenter needs CTs to put metal into. Take the scans out of its data.")
     simulation = _simulate(scene, _draw_implants(scene, rng, every_family=True), rng)
-    mask = simulation.trace.mask
-    yield cut_windows({"measured": simulation.scan.values, "mask": mask}, mask, side, rng)
-    healthy = _with_noise(simulation.clean, rng).values
-    yield cut_windows({"measured": healthy, "mask": torch.zeros_like(mask)}, healthy > 0.1, side, rng, most=3)
+    yield from trace_windows(simulation, side, rng)
+
+
+def fitted_boxes(draw: Source, side: int, rng: np.random.Generator) -> Iterator[Batch]:
+    """The metal's fit, and its true shape."""
+    simulation = draw.theatre_scan()
+    if (mask := found_trace(simulation, rng)) is not None and len((metal := fit_metal(simulation.scan, mask)).voxels):
+        yield shape_boxes(simulation, metal, side, rng)
+
+
+def refined_views(draw: Source, side: int, rng: np.random.Generator) -> Iterator[Batch]:
+    """Inpainted views with the rays through their metal, and the twin."""
+    simulation = draw.theatre_scan()
+    if (mask := found_trace(simulation, rng)) is not None:
+        yield evidence_windows(simulation, mask, fit_metal(simulation.scan, mask), side, rng)
 
 
 EXAMPLES: dict[str, Examples] = {
@@ -80,6 +98,8 @@ EXAMPLES: dict[str, Examples] = {
     "mpn": metal_views,
     "score": conditioned_views,
     "segmenter": labelled_views,
+    "shape": fitted_boxes,
+    "refiner": refined_views,
 }
 
 
@@ -98,7 +118,7 @@ def _traced_scan(scene: Scene, rng: np.random.Generator) -> tuple[Projections, T
     implants, realism = _draw_implants(scene, rng), rng.random()
     if realism > 0.62 and not scene.measured:
         simulation = _simulate(scene, implants, rng)
-        if rng.random() < 0.65:  # as `correct` fills it
+        if rng.random() < 0.65:
             return remove_halo(simulation.scan, simulation.trace), simulation.clean.values, simulation.trace.mask
         mask = dilate(simulation.trace.mask, int(rng.integers(1, 4)), axes=(1, 2))
         return simulation.scan, simulation.clean.values, mask
@@ -120,16 +140,8 @@ def _draw_implants(scene: Scene, rng: np.random.Generator, *, every_family: bool
 
 
 def _simulate(scene: Scene, implants: Implants, rng: np.random.Generator) -> Simulation:
-    return simulate_scan(
-        scene.limb,
-        implants,
-        scene.geometry,
-        kv=int(rng.choice((70, 80, 90, 100, 110, 110, 110, 125))),
-        photons=_draw_photons(rng) if rng.random() < 0.93 else None,
-        scatter=rng.uniform(0, 0.05),
-        blur_mm=rng.uniform(0, 0.6),
-        seed=draw_seed(rng),
-    )
+    limb = texture_bone(scene.limb, seed=draw_seed(rng), strength_hu=rng.uniform(0, 190))
+    return simulate_scan(limb, implants, scene.geometry, seed=draw_seed(rng), **draw_physics(rng))
 
 
 def _with_noise(scan: Projections, rng: np.random.Generator) -> Projections:

@@ -9,6 +9,8 @@ from marpipe.core.progress import track
 from marpipe.models.model import Batch
 from marpipe.training.windows import windows_at
 
+_SCALED = {"measured", "truth", "plain", "guided", "prior"}  # these stay true of a denser or thinner object
+
 
 class Pool:
     """Up to `capacity` examples, kept since making one costs far more than learning from it."""
@@ -43,7 +45,7 @@ class Pool:
         if self.crop:
             wanted = batch["mask"] if "mask" in batch else batch["truth"] > 0.1
             batch = windows_at(self.images, chosen, wanted, torch.rand(size, device=self.device), self.crop)
-        return {name: _mirrored(images if name == "mask" else gain * images) for name, images in batch.items()}
+        return {name: _mirrored(gain * images if name in _SCALED else images) for name, images in batch.items()}
 
     def in_order(self, size: int) -> list[Batch]:
         """Every example of a full pool once, as it was made."""

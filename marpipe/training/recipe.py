@@ -37,7 +37,7 @@ class ExampleSettings(BaseModel):
 
 
 class Recipe(BaseModel):
-    model: Literal["score", "score_pc", "mpn", "segmenter"]
+    model: Literal["score", "score_pc", "mpn", "segmenter", "shape", "refiner"]
     data: UserPath | None = None
     patient_pattern: re.Pattern[str] = re.compile(".+")
     validation: list[str] = []
@@ -73,6 +73,13 @@ class Recipe(BaseModel):
             )
         training = [entry for entry in entries if self.patient_of(entry) not in held_out]
         return training, [entry for entry in entries if self.patient_of(entry) in held_out]
+
+    def shown_names(self, entries: Sequence[Entry], first_number: int) -> dict[str, str]:
+        """What a weight file calls each patient. File names may identify people, so only credited data keeps them."""
+        public = {self.patient_of(entry) for entry in entries if self.credits_for([entry])}
+        private = sorted({*map(self.patient_of, entries)} - public)
+        numbered = {patient: f"patient-{number}" for number, patient in enumerate(private, first_number)}
+        return numbered | {patient: patient for patient in public}
 
     def credits_for(self, entries: Sequence[Entry]) -> list[str]:
         return [text for glob, text in self.credits.items() if any(fnmatchcase(e.name, glob) for e in entries)]

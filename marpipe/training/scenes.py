@@ -1,7 +1,6 @@
 """Random limbs in random scanners: the variety that the networks must hold up under."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -37,12 +36,10 @@ class Scene:
         return self.measured or project(self.limb, self.geometry)
 
 
-def draw_scene(entries: Sequence[Entry], settings: ExampleSettings, views: int, rng: np.random.Generator) -> Scene:
+def draw_scene(entry: Entry | None, settings: ExampleSettings, views: int, rng: np.random.Generator) -> Scene:
     """A pack's entry or a new phantom, posed at random in a scanner with this many views."""
     voxel_mm = settings.voxel_mm
-    if entries and rng.random() >= settings.phantom_share:
-        entry = entries[int(rng.integers(len(entries)))]
-    else:
+    if entry is None:
         entry = Entry("phantom", knee_phantom(seed=draw_seed(rng), spacing_mm=voxel_mm * rng.uniform(1, 1.6)), 0)
     if isinstance(entry.data, Projections):
         return Scene(knee_phantom(seed=draw_seed(rng), spacing_mm=2 * voxel_mm), entry.data.geometry, entry.data)

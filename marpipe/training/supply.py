@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import partial
 
 import numpy as np
 import torch
@@ -17,7 +16,7 @@ from marpipe.training.examples import Examples
 from marpipe.training.pack import Entry
 from marpipe.training.pool import Pool
 from marpipe.training.recipe import ExampleSettings
-from marpipe.training.scenes import draw_scene
+from marpipe.training.source import Source
 
 _BARREN_SCENES = 30  # in a row, before giving up
 _ORDERS = 8  # batches asked for ahead, so that the maker stays busy while the training loop waits for the GPU
@@ -26,7 +25,7 @@ _ORDERS = 8  # batches asked for ahead, so that the maker stays busy while the t
 def endless_examples(
     examples: Examples, entries: Sequence[Entry], settings: ExampleSettings, rng: np.random.Generator
 ) -> Iterator[Batch]:
-    draw = partial(draw_scene, entries, settings, rng=rng)
+    draw = Source(entries, settings, rng)
     barren = 0
     while (barren := barren + 1) <= _BARREN_SCENES:
         with suppress(NoBoneError):

@@ -1,8 +1,10 @@
 """From a recipe to a weight file."""
 
+import json
 import math
 import platform
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,12 +16,15 @@ import torch
 from marpipe.core.data import Volume
 from marpipe.core.device import use_device
 from marpipe.core.errors import MarpipeError
-from marpipe.core.files import atomic_path, user_path
+from marpipe.core.files import LOCK_SUFFIX, atomic_path, locked_folder, user_path
 from marpipe.core.progress import announce
+from marpipe.io.footprint import files_read, require_inputs_kept
 from marpipe.models.conditional import ConditionalScore
 from marpipe.models.model import Batch, Model
 from marpipe.models.mpn import MaskPyramidNetwork
+from marpipe.models.refiner import Refiner
 from marpipe.models.segmenter import MetalSegmenter
+from marpipe.models.shape import ShapeNetwork
 from marpipe.models.unconditional import UnconditionalScore
 from marpipe.models.weights import Card, place, read_tensors, read_weights, weight_file, write_weights
 from marpipe.training.examples import EXAMPLES
@@ -29,7 +34,10 @@ from marpipe.training.pool import Pool
 from marpipe.training.recipe import ExampleSettings, Recipe, read_recipe
 from marpipe.training.supply import endless_examples, renewing
 
-MODELS = {model.kind: model for model in (ConditionalScore, UnconditionalScore, MaskPyramidNetwork, MetalSegmenter)}
+MODELS = {
+    model.kind: model
+    for model in (ConditionalScore, UnconditionalScore, MaskPyramidNetwork, MetalSegmenter, ShapeNetwork, Refiner)
+}
 _FIRST_SHARE = 0.1  # of a pool that is renewed, made before the first step
 
 
@@ -50,10 +58,13 @@ def train(
             "or train on phantoms alone with --set examples.phantom_share=1."
         )
     folder = user_path(out or Path("runs", f"train-{Path(recipe).stem}"))
-    with use_device(chosen), torch.cuda.device(chosen if chosen.type == "cuda" else -1):
+    with use_device(chosen), torch.cuda.device(chosen if chosen.type == "cuda" else -1), ExitStack() as held:
         model, card = _starting_point(plan)
         entries = [] if plan.data is None else prepare([plan.data]) if plan.data.is_dir() else read_pack(plan.data)
         training, validation = plan.split(entries)
+        if folder.is_file():
+            raise MarpipeError(f"{folder} is a file. Give --out a folder.")
+        held.enter_context(locked_folder(folder))
         checkpoint, weights = _claim(folder, plan, overwrite)
         spent = read_position(checkpoint)
         if spent.share_of(plan.schedule) >= 1 and _holds(weights, card.seconds + spent.seconds):
@@ -72,16 +83,27 @@ def train(
             raise MarpipeError("The GPU's memory is full. Lower examples.count or schedule.batch.") from None
         model.calibrate(held_out)
         card.validation_losses = validate()
-    card.subjects = sorted({*card.subjects, *map(plan.patient_of, training)})
-    card.validation_subjects = sorted({*map(plan.patient_of, validation)})
-    card.credits = list(dict.fromkeys(card.credits + plan.credits_for(training)))
-    card.recipes.append(plan.model_dump(mode="json", exclude={"data", "start_from", "credits"}))  # no local paths
-    card.steps, card.seconds = card.steps + spent.steps, card.seconds + spent.seconds
-    card.hardware = torch.cuda.get_device_name(chosen) if chosen.type == "cuda" else f"{platform.machine()} CPU"
-    write_weights(weights, model, card)
+        _record_data(card, plan, training, validation, folder)
+        card.steps, card.seconds = card.steps + spent.steps, card.seconds + spent.seconds
+        card.hardware = torch.cuda.get_device_name(chosen) if chosen.type == "cuda" else f"{platform.machine()} CPU"
+        write_weights(weights, model, card)
     unfinished = " Run the same command again for the next piece." if spent.share_of(plan.schedule) < 1 else ""
     announce(f"Wrote {weights}.{unfinished}")
     return weights
+
+
+def _record_data(card: Card, plan: Recipe, training: list[Entry], validation: list[Entry], folder: Path) -> None:
+    """The card is shared with the weights, so it gets no path and no private name. Their key stays in the folder."""
+    shown = plan.shown_names(training + validation, len(card.subjects) + len(card.validation_subjects) + 1)
+    card.subjects = sorted({*card.subjects, *(shown[plan.patient_of(entry)] for entry in training)})
+    card.validation_subjects = sorted({shown[plan.patient_of(entry)] for entry in validation})
+    card.credits = list(dict.fromkeys(card.credits + plan.credits_for(training)))
+    left_out: dict[str, Any] = dict.fromkeys(("data", "start_from", "credits"), True)
+    if key := {name: patient for patient, name in shown.items() if name != patient}:
+        left_out |= {"validation": True, "patient_pattern": True, "examples": {"repeats"}}
+        with atomic_path(folder / "names.json", overwrite=True) as scratch:
+            scratch.write_text(json.dumps(key, indent=2), encoding="utf-8")
+    card.recipes.append(plan.model_dump(mode="json", exclude=left_out))
 
 
 def _starting_point(plan: Recipe) -> tuple[Model, Card]:
@@ -101,9 +123,12 @@ def _claim(folder: Path, plan: Recipe, overwrite: bool) -> tuple[Path, Path]:
     record, checkpoint, weights = (
         folder / name for name in ("recipe.json", "checkpoint.safetensors", f"{plan.model}.safetensors")
     )
-    text = plan.model_dump_json(indent=2, exclude={"schedule": {"minutes", "steps", "piece_minutes"}})
+    inputs = files_read([path for path in (plan.data, plan.start_from) if path])
+    require_inputs_kept(inputs, [record, checkpoint, weights, folder / "names.json"])
+    budget = {"minutes", "steps", "piece_minutes", "cpu_bfloat16"}
+    text = plan.model_dump_json(indent=2, exclude={"schedule": budget})
     resumes = record.is_file() and record.read_text(encoding="utf-8") == text
-    if not (resumes or overwrite) and folder.exists() and (folder.is_file() or any(folder.iterdir())):
+    if not (resumes or overwrite) and any(file.name != LOCK_SUFFIX for file in folder.iterdir()):
         raise MarpipeError(f"{folder} holds something other than this training. Choose another --out, or --overwrite.")
     if overwrite and checkpoint.is_file():
         checkpoint.unlink()
@@ -126,10 +151,13 @@ def _learn(
     device: torch.device,
 ) -> Position:
     count, uses, batch = plan.examples.count, plan.examples.uses, plan.schedule.batch
+    if plan.schedule.cpu_bfloat16:
+        model.unet.cpu_precision = torch.bfloat16
     pool = Pool(count, plan.examples.crop_pixels, device)
     pool.fill(examples, math.ceil(count * _FIRST_SHARE) if uses else count)
     with renewing(pool, examples, batch / (uses or math.inf)) as renew:
         spent = fit(model, partial(pool.draw, batch), validate, plan.schedule, checkpoint, plan.seed, renew)
+    model.unet.cpu_precision = torch.float32
     announce(f"Learned from {pool.added} examples.")
     return spent
 

@@ -27,7 +27,7 @@ class Trainer:
         hidden: list[nn.Parameter] = []
         others: list[nn.Parameter] = []
         for name, weight in model.named_parameters():
-            is_hidden = weight.ndim == 4 and weight.shape[1] > 1 and not {"stem", "head"} & set(name.split("."))
+            is_hidden = weight.ndim >= 4 and weight.shape[1] > 1 and not {"stem", "head"} & set(name.split("."))
             (hidden if is_hidden else others).append(weight)
         self.rate, self.adam_rate = (torch.zeros((), device=self.device) for _ in range(2))
         self.optimizers = {

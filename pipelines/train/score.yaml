@@ -1,7 +1,7 @@
 # The shipped weights of inpaint_score and inpaint_score_samples.
 model: score
 data: null                  # a pack from `marpipe pack`, or a folder of metal-free CTs
-patient_pattern: "(sts[0-9]+|vhf)$"   # the part of a file's name that identifies its patient; else the whole name
+patient_pattern: "(sts[0-9]+|vhf|nlm|lidc[0-9]+)$" # the part of a file's name that identifies its patient; else the whole name
 validation: [sts010, sts051]
 credits:
   "*_sts[0-9][0-9][0-9]": >-
@@ -9,6 +9,8 @@ credits:
     doi 10.7937/K9/TCIA.2015.7GO2GSKS and doi 10.1088/0031-9155/60/14/5471; Clark et al. 2013,
     doi 10.1007/s10278-013-9622-7. Cropped by Alex Zwanenburg for the IBSI.
   "*_vhf": Visible Human Female, courtesy of the U.S. National Library of Medicine.
+  "*_nlm": A cadaver's head, courtesy of the U.S. National Library of Medicine.
+  "*_lidc*": LIDC-IDRI, The Cancer Imaging Archive, CC BY 3.0. Armato et al. 2015, doi 10.7937/K9/TCIA.2015.LO9QL9SX.
 network: {widths: [64, 96, 128, 128, 128], blocks: [1, 2, 2, 1, 1]}
 examples: {count: 24000, uses: 10, validation_count: 1280, repeats: {"knee*": 4}}
 schedule: {minutes: 9, steps: 14272, batch: 64, learning_rate: 0.004, weight_decay: 0.04, piece_minutes: 9}

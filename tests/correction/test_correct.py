@@ -26,12 +26,10 @@ def test_each_method_beats_the_last_and_correct_halves_nmars_error(screwed, step
 
 
 def test_the_steps_fit_together(screwed, steps):
-    outside = ~steps.trace.numpy()
-    assert np.array_equal(steps.filled.numpy()[outside], screwed.scan.numpy()[outside])
     assert torch.equal(steps.without_metal.hu, mp.fdk(steps.filled).hu)
     assert torch.equal(steps.uncorrected.hu, mp.fdk(screwed.scan).hu)
     assert steps.without_metal.hu.max() < 3000 < 10000 < steps.volume.hu.max()
-    assert "self-check" in steps.notes[0]
+    assert (steps.metal.hu.min(), steps.metal.hu.max()) == (0, pytest.approx(1))
     assert "% of the detector" in steps.notes[-1]
     assert steps.filled.uncertainty[screwed.trace.mask].median() > 0
 
@@ -41,6 +39,63 @@ def test_without_metal_it_is_plain_fdk(simulate, kv, photons):
     scan = simulate([], kv=kv, photons=photons).scan
     settings = {"shape": (10, 40, 40), "spacing_mm": 1.5, "filter": "hann"}
     assert torch.equal(mp.correct(scan, **settings).hu, mp.fdk(scan, **settings).hu)
+
+
+def test_the_glare_and_scatter_that_the_metal_withheld_come_back(screwed, steps):
+    beside = mp.widen_trace(screwed.trace, margin_pixels=12).mask & ~mp.widen_trace(screwed.trace, margin_pixels=2).mask
+    before, after = ((scan.values - screwed.twin.values)[beside].abs().mean() for scan in (screwed.scan, steps.filled))
+    assert after < 0.4 * before
+
+
+@pytest.mark.parametrize("hu", [3000, 4000])
+def test_enamel_and_contrast_agent_are_no_metal(limb, implant, scanner, hu):
+    share = mp.implant_mask(mp.Implants((implant(Bead(8), "steel", at_mm=(-14, 4, 0)),)), limb).hu
+    scan = mp.simulate_scan(
+        limb.with_hu(limb.hu.lerp(torch.tensor(float(hu)), share)), mp.Implants(), scanner(), kv=90
+    ).scan
+    assert torch.equal(mp.correct(scan).hu, mp.fdk(scan).hu)
+
+
+def test_a_plastic_plug_round_a_bead_stays(monkeypatch, implant, scanner):
+    air = mp.Volume(np.full((60, 80, 80), -1000), 0.5)
+    plug, bead = (mp.Implants((implant(Bead(size), "steel", at_mm=(6, -4, 0)),)) for size in (12, 3))
+    plastic = mp.implant_mask(plug, air).hu
+    measured = mp.simulate_scan(air.with_hu(air.hu + 1150 * plastic), bead, scanner())
+    monkeypatch.setattr("marpipe.correction.scan.segment_learned", lambda *_, **__: mp.metal_trace(plug, scanner()))
+    volume, twin = mp.correct(measured.scan), mp.fdk(measured.twin)
+    inside = (mp.implant_mask(plug, twin).hu > 0.99) & (mp.implant_mask(bead, twin).hu == 0)
+    assert float(volume.hu[inside].median()) == pytest.approx(float(twin.hu[inside].median()), abs=60)
+
+
+def test_a_mask_of_ones_own_is_the_metal_that_goes_back(screwed):
+    drawn = mp.implant_mask(screwed.implants, mp.Volume(np.zeros((40, 30, 90)), 0.45, center_mm=(2, 0, 0)))
+    steps = mp.correction_steps(screwed.scan, metal=drawn, method="nmar")
+    assert float(steps.metal.hu.sum()) * np.prod(steps.metal.spacing_mm) == pytest.approx(
+        int((drawn.hu > 0.5).sum()) * 0.45**3, rel=1e-3
+    )
+    assert steps.trace.mask[screwed.trace.mask].float().mean() > 0.99
+    assert torch.equal(steps.filled.values, mp.inpaint_nmar(screwed.scan, steps.trace).values)
+    assert torch.equal(
+        mp.correct(screwed.scan, metal=drawn, method="nmar", with_metal=False).hu, steps.without_metal.hu
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"method": "nmr"}, "Did you mean 'nmar'"),
+        ({"method": "fdk"}, "no inpainter"),
+        ({"metal": mp.Volume(np.full((2, 2, 2), -1000), 1)}, "mask"),
+    ],
+)
+def test_a_wrong_method_or_mask_is_refused(screwed, arguments, message):
+    with pytest.raises(mp.MarpipeError, match=message):
+        mp.correct(screwed.scan, **arguments)
+
+
+def test_it_runs_where_gradients_are_switched_off(screwed):
+    with torch.inference_mode():
+        assert mp.correct(screwed.scan, screwed.trace, method="linear").hu.max() > 10000
 
 
 def test_a_trace_of_another_scan_is_refused(screwed, scanner):
@@ -69,7 +124,7 @@ def test_a_large_detector_is_filled_in_bins(simulate, implant, scanner):
     measured = simulate([implant(Bead(3), "steel", at_mm=(-12, 5, 0))], scanner(8, 61, 701, 0.16))
     filled = mp.fill_metal(measured.scan, measured.trace).values
     near = mp.widen_trace(measured.trace, margin_pixels=3).mask
-    assert torch.equal(filled[~near], measured.scan.values[~near])
+    assert (filled - measured.twin.values)[~near].abs().max() < 0.01
     error, metal = ((values - measured.clean.values)[near].abs().mean() for values in (filled, measured.scan.values))
     assert error < 0.05 * metal
 

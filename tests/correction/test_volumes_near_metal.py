@@ -4,8 +4,7 @@ import torch
 from scipy import ndimage
 
 import marpipe as mp
-from marpipe.evaluate import metrics
-from marpipe.simulate.shapes import Bead, Plate, Screw
+from marpipe.simulate.shapes import Bead, Screw
 
 
 @pytest.mark.parametrize("spacing_mm", [None, 0.4])
@@ -17,23 +16,6 @@ def test_metal_goes_back_at_its_true_size_on_any_grid(simulate, implant, spacing
     assert changed.sum() * np.prod(twin.spacing_mm) == pytest.approx(np.pi / 6 * 6**3, rel=0.1)
     center_mm = twin.grid.first_voxel_mm + np.multiply(ndimage.center_of_mass(changed), twin.spacing_mm)
     assert center_mm == pytest.approx((3, 5, -12), abs=0.15)
-
-
-@pytest.mark.parametrize(
-    ("shape", "material"), [(Bead(26), "cobalt_chrome"), (Plate(28, 22, 3, 4, radius_mm=12), "steel")]
-)
-def test_metal_that_stops_the_beam_goes_back_without_hollows_or_bloom(simulate, implant, shape, material):
-    measured = simulate([implant(shape, material, at_mm=(0, 8, 0))], scatter=0.04)
-    twin = mp.fdk(measured.twin)
-    true = mp.implant_mask(measured.implants, twin).hu >= 0.5
-
-    def dice(scan):
-        return metrics.dice(mp.restore_metal(twin, mp.fdk(scan), mp.widen_trace(measured.trace)).hu > 3000, true)
-
-    completed = mp.complete_metal(measured.scan, measured.twin, measured.trace)
-    assert dice(measured.scan) < 0.85
-    assert dice(completed) > 0.92
-    assert torch.equal(completed.values[~measured.trace.mask], measured.twin.values[~measured.trace.mask])
 
 
 def test_a_bright_streak_outside_the_trace_does_not_go_back(screwed):

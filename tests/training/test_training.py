@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -31,6 +33,7 @@ GEOMETRY = mp.Geometry.circular(
 @pytest.fixture(autouse=True)
 def small_scanners(monkeypatch):
     monkeypatch.setattr("marpipe.training.scenes._draw_geometry", lambda *_: GEOMETRY)
+    monkeypatch.setattr("marpipe.training.theatre._draw_geometry", lambda *_: GEOMETRY)
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +61,9 @@ def test_a_pack_holds_each_limb_to_half_a_step(cts, pack):
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_each_shipped_recipe_trains_and_records_its_data(kind, pack, tmp_path):
-    file = mp.train(kind, out=tmp_path, settings=TINY | {"data": pack})
+    file = mp.train(
+        kind, out=tmp_path, settings=TINY | {"data": pack} | ({"examples.crop_pixels": None} if kind == "shape" else {})
+    )
     model, card = read_weights(MODELS[kind], file)
     assert (card.steps, card.subjects, card.validation_subjects) == (2, ["sts001"], ["sts010"])
     assert [credit[:19] for credit in card.credits] == ["Soft-tissue-Sarcoma"]
@@ -93,8 +98,12 @@ def test_shipped_weights_fine_tune_on_a_folder_of_scans(tmp_path):
     settings = {"model": "mpn", "data": tmp_path / "scans", "examples": TINY["examples"], "schedule": TINY["schedule"]}
     file = mp.train("finetune", out=tmp_path / "run", settings=settings)
     card = read_weights(MODELS["mpn"], file)[1]
-    assert {"vhf", "patient1"} <= {*card.subjects}
-    assert card.validation_subjects == ["patient0"]
+    key = json.loads((tmp_path / "run/names.json").read_text())
+    assert {"vhf", "patient1"} <= {key.get(name, name) for name in card.subjects}
+    assert [key[name] for name in card.validation_subjects] == ["patient0"]
+    assert b"patient1" not in file.read_bytes()
+    with pytest.raises(mp.MarpipeError, match="replace an input"):
+        mp.train("finetune", out=tmp_path / "run", settings=settings | {"start_from": file}, overwrite=True)
     trace = mp.circle_mask(GEOMETRY, diameter_pixels=(4, 6))
     assert not np.array_equal(mp.inpaint_mpn(scan, trace, weights=file).numpy(), mp.inpaint_mpn(scan, trace).numpy())
 

@@ -20,10 +20,6 @@ PACKAGE = Path(marpipe.__file__).parent
 _SETTLED_NS = 3 * 10**9  # longer than a tick of any file system's clock
 
 
-def is_shipped(function: Callable[..., Any]) -> bool:
-    return function.__module__.startswith("marpipe.")
-
-
 def marpipe_hash() -> str:
     """Of the source, the shipped weights and the shipped geometries."""
     loaded_ns = min(DEFINED_NS.values(), default=time.time_ns())

@@ -15,9 +15,10 @@ from typing import Any
 import torch
 from pydantic import BaseModel
 
+from marpipe.core.catalog import is_shipped, method_named
 from marpipe.io.footprint import files_behind
 from marpipe.pipeline.annotations import writes_files
-from marpipe.pipeline.cache.code import is_shipped, marpipe_hash, stage_hash
+from marpipe.pipeline.cache.code import marpipe_hash, stage_hash
 from marpipe.pipeline.cache.codec import NotStorableError, Packed
 from marpipe.pipeline.cache.inputs import Stamp, hash_files, named_paths
 from marpipe.pipeline.catalog import find_stage
@@ -82,6 +83,9 @@ def digest(*parts: Any) -> str:
 
 def _is_repeatable(step: Step) -> bool:
     """Whether all that the step does is in its result, or in files that it writes into the run's folder."""
+    method = step.arguments.get("method")
+    if isinstance(method, str) and (named := method_named(method)) and not is_shipped(named):
+        return False  # the key does not hold a plugin's code that the step only names
     if not writes_files(find_stage(step.stage)):
         return not step.places_in_run_folder
     return bool(step.places_in_run_folder) and step.writes_only_in_run_folder and "overwrite" in step.arguments

@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 
+from marpipe.core.catalog import is_shipped
 from marpipe.core.device import synchronize
 from marpipe.core.progress import QUIET_SECONDS, announce, working
 from marpipe.core.results import RunInfo
-from marpipe.pipeline.cache.code import is_shipped
 from marpipe.pipeline.cache.keys import digest
 from marpipe.pipeline.cache.results import Results
 from marpipe.pipeline.cache.store import Store

@@ -1,0 +1,21 @@
+# The shipped weights that read the rays through metal in `correct`. They were trained on a CPU.
+model: refiner
+data: null                  # a pack from `marpipe pack`, or a folder of metal-free CTs
+patient_pattern: "(sts[0-9]+|vhf|nlm|lidc[0-9]+)$" # the part of a file's name that identifies its patient; else the whole name
+validation: [sts010, sts051]
+credits:
+  "*_sts[0-9][0-9][0-9]": >-
+    Soft-tissue-Sarcoma collection, The Cancer Imaging Archive, CC BY 3.0. Vallières, Freeman, Skamene and El Naqa 2015,
+    doi 10.7937/K9/TCIA.2015.7GO2GSKS and doi 10.1088/0031-9155/60/14/5471; Clark et al. 2013,
+    doi 10.1007/s10278-013-9622-7. Cropped by Alex Zwanenburg for the IBSI.
+  "*_vhf": Visible Human Female, courtesy of the U.S. National Library of Medicine.
+  "*_nlm": A cadaver's head, courtesy of the U.S. National Library of Medicine.
+  "*_lidc*": LIDC-IDRI, The Cancer Imaging Archive, CC BY 3.0. Armato et al. 2015, doi 10.7937/K9/TCIA.2015.LO9QL9SX.
+network: {widths: [48, 64, 80], blocks: [1, 1, 2]}
+examples:
+  count: 18000
+  validation_count: 256
+  side_pixels: 64
+  phantom_share: 0.25
+  repeats: {"knee*": 5, "head*": 14, "chest*": 8, "shin*": 2}
+schedule: {minutes: 27, batch: 32, learning_rate: 0.008, piece_minutes: 9}
