@@ -35,7 +35,7 @@ class Muon(torch.optim.Optimizer):
 def orthogonalize(matrices: Tensor) -> Tensor:
     """Push every singular value towards 1, by five quintic Newton-Schulz steps."""
     x = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-20)
-    x = x.bfloat16() if x.is_cuda else x
+    x = x.half() if x.is_cuda else x  # cards before Ampere have no bfloat16
     for _ in range(5):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)

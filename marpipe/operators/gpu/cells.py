@@ -13,6 +13,8 @@ from marpipe.operators.gpu.common import kernel, load
 
 TILE = 32, 1, 32  # square across the planes, since one copy of a volume is its transpose
 INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+# `cvt.rn.f16x2.f32` says the same, but cards before Ampere lack it.
+IN_BOTH_HALVES = tl.constexpr("{ .reg .b16 half; cvt.rn.f16.f32 half, $1; mov.b32 $0, {half, half}; }")
 
 
 def largest(values: torch.Tensor) -> torch.Tensor:
@@ -58,7 +60,7 @@ def add_cell(total: tl.tensor, pointers: tl.tensor, weight: tl.tensor) -> tl.ten
         weight = weight.to(tl.float16).to(tl.float32)
         return join(middles + weight * middle, rises + weight * rise)
     else:  # noqa: RET505 (Triton compiles what follows a return)
-        both = tl.inline_asm_elementwise("cvt.rn.f16x2.f32 $0, $1, $1;", "=r,r", [weight], tl.int32, True, 1)
+        both = tl.inline_asm_elementwise(IN_BOTH_HALVES, "=r,r", [weight], tl.int32, True, 1)
         operands = load(pointers), both, total
         return tl.inline_asm_elementwise("fma.rn.f16x2 $0, $1, $2, $3;", "=r,r,r,r", operands, tl.int32, True, 1)
 
