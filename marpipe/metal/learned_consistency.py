@@ -1,7 +1,5 @@
 """Keeping only those of the network's marks that one object in space explains."""
 
-import math
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -23,7 +21,7 @@ AGREEMENT = 0.85  # the share of the views that see a voxel which must have mark
 HULL_SCALE = 3  # the hull's grid is this many times as wide and as coarse as the first reconstruction's
 THIN_PIXELS = 4  # half the width of the widest mark that is thin
 INNER_FIELD = 0.75  # of its radius
-SHEET_MM, DULL_SHARE = 20.0, 0.75  # the least width of a sheet, and the share of the threshold that it stays under
+SHEET_REACH, DULL_SHARE = 6, 0.75  # half a sheet's least width in the hull's voxels; its most of the threshold
 STRAY_SHARE = 0.1  # of a slice of the hull, beside the field of view
 _PASS_MARK = (1 - AGREEMENT) * QUORUM
 
@@ -56,7 +54,7 @@ def _agreed_and_bright(marks: Tensor, geometry: Geometry, first: Volume, thresho
     """Only thin metal is fainter than the threshold, so only thin marks speak for a voxel that merely stands out."""
     wide = dilate(erode(marks, THIN_PIXELS, axes=(1, 2)), THIN_PIXELS, axes=(1, 2))
     agreed = []
-    for bright, votes in (first.hu > threshold_hu, marks), (stands_out(first.hu, first.spacing_mm[0]), marks & ~wide):
+    for bright, votes in (first.hu > threshold_hu, marks), (stands_out(first.hu), marks & ~wide):
         voxels = bright.nonzero()
         agreed.append(voxels[Poll(votes.float() - AGREEMENT, geometry, first.grid).mean(voxels) > _PASS_MARK])
     return torch.cat(agreed)
@@ -83,7 +81,7 @@ def _holds_a_dull_sheet(hull: Tensor, grid: Grid, first: Volume, geometry: Geome
 
     A plastic plate that lies across the axis is seen edge on in every view, where it looks like a wire.
     """
-    wide = erode(hull, math.ceil(SHEET_MM / 2 / grid.spacing_mm[2]), axes=(1, 2)).flatten(1).any(dim=1)
+    wide = erode(hull, SHEET_REACH, axes=(1, 2)).flatten(1).any(dim=1)
     outer = hull & torch.from_numpy(_radii(grid, geometry) > 1).to(hull.device)
     beside = outer.sum((1, 2)) > STRAY_SHARE * hull.sum((1, 2))
     peaks = functional.avg_pool2d(first.hu, HULL_SCALE, ceil_mode=True).flatten(1).amax(dim=1)

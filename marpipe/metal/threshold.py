@@ -19,10 +19,10 @@ from marpipe.reconstruction.survey import bin_size, first_reconstruction
 
 THRESHOLD_HU = 3000.0
 MARGIN_PIXELS = 1
-SMALLEST_PART_MM3 = 2.0
+SMALLEST_PART_VOXELS = 8
 # A voxel under this share of the brightest one within reach is that one's bloom, or its streak.
-BLOOM_SHARE, BLOOM_REACH_MM = 0.3, 2.0
-STREAK_SHARE, STREAK_REACH_MM = 0.22, 6.0
+BLOOM_SHARE, BLOOM_REACH_VOXELS = 0.3, 3
+STREAK_SHARE, STREAK_REACH_VOXELS = 0.22, 10
 # Shares of the threshold: what is metal even when thin, and where a wire can start.
 CORE_SHARE, WIRE_START_SHARE = 1.6, 0.75
 
@@ -62,13 +62,13 @@ def bright_trace(
     if not len(known) and hu.max() <= WIRE_START_SHARE * threshold_hu:
         return hu.new_zeros(onto.shape, dtype=torch.bool)
 
-    peak = dilate(hu, round(BLOOM_REACH_MM / voxel_mm), axes=(0, 1, 2))
+    peak = dilate(hu, BLOOM_REACH_VOXELS, axes=(0, 1, 2))
     solid = hu > BLOOM_SHARE * peak
-    peak = dilate(peak, round(STREAK_REACH_MM / voxel_mm), axes=(1, 2))  # streaks run within the slices
+    peak = dilate(peak, STREAK_REACH_VOXELS, axes=(1, 2))  # streaks run within the slices
     above = solid & (hu > STREAK_SHARE * peak) & (hu > threshold_hu)
     # A streak that lifts a cortex over the threshold is neither thick nor very bright.
     core = above & (erode(above, 1, axes=(0, 1, 2)) | (hu > CORE_SHARE * threshold_hu))
-    thick = above & dilate(large_parts(core, SMALLEST_PART_MM3 / voxel_mm**3), 1, axes=(0, 1, 2))
+    thick = above & dilate(large_parts(core, SMALLEST_PART_VOXELS), 1, axes=(0, 1, 2))
 
     # Wires are followed on a grid twice as wide as the field of view.
     pad = hu.shape[2] // 2
@@ -76,9 +76,9 @@ def bright_trace(
     views = voting_views(scan.geometry)
     voters = Projections(scan.values[views], scan.geometry.select(views))
     vote = LineVote(voters, shadow(thick, first.grid, voters.geometry), wide)
-    possible = above | (solid & stands_out(hu, voxel_mm))
+    possible = above | (solid & stands_out(hu))
     bright = (possible & (hu > WIRE_START_SHARE * threshold_hu) & ~thick).nonzero()
     starts, to_wide = F.pad(thick, (pad,) * 4), bright.new_tensor([0, pad, pad])
     starts[torch.cat([vote.passed(bright + to_wide), known + to_wide]).unbind(1)] = True
-    metal = follow_wires(starts, F.pad(possible | faint_in_air(hu, voxel_mm), (pad,) * 4, value=True), vote)
+    metal = follow_wires(starts, F.pad(possible | faint_in_air(hu), (pad,) * 4, value=True), vote)
     return shadow(metal, wide, onto)

@@ -12,17 +12,17 @@ LINE_REACH_PIXELS = 2
 LINE_HEIGHT = 0.012  # over its surroundings, as a line integral; a 1 mm titanium wire gives about 0.05
 AGREEMENT = 0.7  # the share of views that must see a line; noise alone gives under half, at any dose
 STRIDE_VOXELS = 2
-CONTRAST_HU, CONTRAST_REACH_MM = 600.0, 4.0
-AIR_REACH_MM = 2.0
+CONTRAST_HU, CONTRAST_REACH_VOXELS = 600.0, 6
+AIR_REACH_VOXELS = 3
 FAINT_HU = 1500.0
 
 
-def stands_out(hu: torch.Tensor, voxel_mm: float) -> torch.Tensor:
+def stands_out(hu: torch.Tensor) -> torch.Tensor:
     """The voxels that outshine both the slices above and below, and their own slice on two opposite sides.
 
     A wire does. A shaft's cortex fails the first test, and a joint's surface the second.
     """
-    reach = round(CONTRAST_REACH_MM / voxel_mm)
+    reach = CONTRAST_REACH_VOXELS
     limit = 2 * (hu - CONTRAST_HU)
     padded = F.pad(hu[None], (reach,) * 6, "replicate")[0]
     middle = [slice(reach, reach + length) for length in hu.shape]
@@ -34,9 +34,9 @@ def stands_out(hu: torch.Tensor, voxel_mm: float) -> torch.Tensor:
     return along_z & (along_y | along_x)
 
 
-def faint_in_air(hu: torch.Tensor, voxel_mm: float) -> torch.Tensor:
+def faint_in_air(hu: torch.Tensor) -> torch.Tensor:
     """Outside the limb, and where FDK sees nothing and so gives air, there is no bone to mistake for a wire."""
-    return dilate(hu < AIR_HU / 2, round(AIR_REACH_MM / voxel_mm), axes=(0, 1, 2)) & (hu < FAINT_HU)
+    return dilate(hu < AIR_HU / 2, AIR_REACH_VOXELS, axes=(0, 1, 2)) & (hu < FAINT_HU)
 
 
 class LineVote:
