@@ -19,12 +19,19 @@ class Geometry:
 
     The isocentre is the origin and the rotation axis is z. Build one with `circular`, `from_vectors` or
     `from_matrices`. `to_patient` is the 4 x 4 map back to the frame of a geometry file that had another axis or origin.
+    `placement` is the 3 x 3 map from (column, row, 1) to mm on the detector, where that file has such mm, as RTK's.
     """
 
     def __init__(
-        self, vectors: ArrayLike | torch.Tensor, *, rows: int, columns: int, to_patient: np.ndarray | None = None
+        self,
+        vectors: ArrayLike | torch.Tensor,
+        *,
+        rows: int,
+        columns: int,
+        to_patient: np.ndarray | None = None,
+        placement: np.ndarray | None = None,
     ) -> None:
-        self.to_patient = to_patient
+        self.to_patient, self.placement = to_patient, placement
         self.rows, self.columns = _count("rows", rows), _count("columns", columns)
         self.vectors = _checked_vectors(vectors)
         self.sources, self.centers, self.column_steps, self.row_steps = np.split(self.vectors, 4, axis=1)
@@ -143,7 +150,9 @@ class Geometry:
 
     def with_vectors(self, vectors: np.ndarray) -> "Geometry":
         """Other poses of the same detector, in the same frame."""
-        return Geometry(vectors, rows=self.rows, columns=self.columns, to_patient=self.to_patient)
+        return Geometry(
+            vectors, rows=self.rows, columns=self.columns, to_patient=self.to_patient, placement=self.placement
+        )
 
     def select(self, views: slice | Sequence[int] | np.ndarray) -> "Geometry":
         """Some of the views."""
@@ -168,7 +177,12 @@ class Geometry:
         middle_row, middle_column = (span.start + (len(span) * span.step - 1) / 2 for span in (rows, columns))
         centers = self.first_pixels + middle_row * self.row_steps + middle_column * self.column_steps
         vectors = [self.sources, centers, self.column_steps * columns.step, self.row_steps * rows.step]
-        return Geometry(np.hstack(vectors), rows=len(rows), columns=len(columns), to_patient=self.to_patient)
+        first_row, first_column = (span.start + (span.step - 1) / 2 for span in (rows, columns))
+        to_old_pixels = [[columns.step, 0, first_column], [0, rows.step, first_row], [0, 0, 1]]
+        placement = None if self.placement is None else self.placement @ to_old_pixels
+        return Geometry(
+            np.hstack(vectors), rows=len(rows), columns=len(columns), to_patient=self.to_patient, placement=placement
+        )
 
     def __eq__(self, other: object) -> bool:
         return self is other or (
