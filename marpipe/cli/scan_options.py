@@ -78,7 +78,7 @@ class ScanOptions:
             )
         if geometry:
             with naming(self.geometry or path):
-                Orbit(geometry.sources)  # refuses what FDK would, before the views are read
+                Orbit(geometry.sources).require_one_field(geometry)  # as FDK would, before the views are read
         names = "values", "air", "bin_pixels", "crop_pixels", "every_view", "water_per_mm"
         scan = marpipe.make_scan(images, geometry, **{name: getattr(self, name) for name in names})
         for note in scan.notes:

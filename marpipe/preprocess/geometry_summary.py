@@ -98,6 +98,7 @@ def _orbit(geometry: Geometry) -> dict[str, str]:
     offsets = np.abs(circle.flat(geometry.sources)) - circle.radius_mm, (geometry.sources - circle.center) @ circle.axis
     try:
         orbit = Orbit(geometry.sources)
+        orbit.require_one_field(geometry)
         weights = f"short-scan weights over {orbit.arc_deg:.1f} degrees" if orbit.gaps else "a full circle"
     except MarpipeError as error:
         weights = str(error)

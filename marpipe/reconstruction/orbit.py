@@ -12,6 +12,9 @@ TURN = 2 * np.pi
 TAPER = np.deg2rad(30)  # over which the views at the end of an arc fade in
 WIDEST_STEP = np.deg2rad(20)  # a gap wider than this and than three usual steps is left to the opposite rays
 OFFSET = 0.8  # a detector is offset if it reaches less than this share as far to one side of the axis as to the other
+HALF_FAN = 0.5  # below this share, most of the field is seen from one side only
+WOBBLE = 0.01  # of the radius; a C-arm's beam strays less than this along the axis
+STEEPEST_DEG = 10  # out of the orbit's plane; beyond it, too wide a cone of frequencies is never measured
 
 
 class Orbit:
@@ -22,10 +25,10 @@ class Orbit:
             raise MarpipeError(f"FDK needs views from all round the object, not {len(sources)}. Use the whole scan.")
         if (circle := fit_circle(sources)) is None:
             raise MarpipeError(
-                "FDK needs a source that circles the object in one plane, and this one does not. "
-                "Check the geometry, or reconstruct a helical or free orbit with an iterative method."
+                "FDK needs a source that circles the object in one plane, and this one follows a helix, a line or a "
+                "free path. Check the geometry, or reconstruct with an iterative method."
             )
-        self.axis = circle.axis
+        self.axis, self._circle = circle.axis, circle
         self._plane = circle.plane[0] + 1j * circle.plane[1]  # a point of the orbit's plane is a complex number
         self._sources = circle.flat(sources)
         self._angles = np.angle(self._sources)
@@ -50,6 +53,38 @@ class Orbit:
         moves = np.where(gaps, 0, np.roll(means, -1) / means - 1) + 1j * steps
         self._moves = self._sources * ((moves + np.roll(moves, 1)) / 2 / repeats)[group]
 
+    def require_one_field(self, geometry: Geometry) -> None:
+        """Refuse views that do not all look at one field, level with the orbit. FDK sums every view at each voxel."""
+        halves = np.stack([geometry.column_steps * geometry.columns, geometry.row_steps * geometry.rows]) / 2
+        rays = geometry.centers - geometry.sources + np.concatenate([halves, -halves])  # to the middle of each edge
+        depths = geometry.matrices[:, 2] @ np.append(self._circle.center, 1)
+        shared_mm, height_mm = _shared((geometry.sources + rays * depths[:, None]) @ self.axis)
+        travel_mm = height_mm - shared_mm
+        if travel_mm > np.clip(WOBBLE * self._circle.radius_mm, height_mm / 4, 3 * height_mm / 4):
+            raise MarpipeError(
+                f"FDK needs one circle in one plane, but the beam moves {travel_mm:.3g} mm along the rotation axis, as "
+                f"on a helix or on stacked circles, and a view is {height_mm:.3g} mm high. Give the views of one "
+                "circle, or reconstruct with an iterative method."
+            )
+        slopes_deg = np.rad2deg(np.arctan2(rays @ self.axis, np.abs(rays @ self._plane)))
+        if (tilt_deg := np.median(np.maximum(slopes_deg.min(axis=0), -slopes_deg.max(axis=0)))) > STEEPEST_DEG:
+            raise MarpipeError(
+                f"FDK needs rays near the orbit's plane, but all of these leave it by {tilt_deg:.0f} degrees or more, "
+                "as in laminography. Check the geometry, or reconstruct with an iterative method."
+            )
+        shared, width = _shared(np.angle(rays @ self._plane / -self._sources))
+        if shared < width / 2:
+            raise MarpipeError(
+                "FDK needs a detector that keeps its place opposite the source, but this one moves sideways by over "
+                "half of its width. Give the views of one position, or reconstruct with an iterative method."
+            )
+        rises = np.abs(halves @ self.axis) / np.linalg.norm(halves, axis=2)
+        if np.ptp(np.arctan2(*rises)) > np.pi / 4:
+            raise MarpipeError(
+                "FDK filters every view along the same side of the detector, but this one turns in its own plane by "
+                "over 45 degrees during the scan. Check the geometry, or reconstruct with an iterative method."
+            )
+
     def reach(self, geometry: Geometry) -> np.ndarray:
         """The fan angles of the first and the last column, each where it comes closest to the axis."""
         corners = torch.tensor([[0.0], [geometry.rows - 1]]), torch.tensor([0.0, geometry.columns - 1])
@@ -59,11 +94,17 @@ class Orbit:
 
     def overlap(self, geometry: Geometry) -> tuple[float, float] | None:
         """For an offset detector, the signed fan angle of its near edge and the angle over which it fades in."""
+        self.require_one_field(geometry)
         reach = self.reach(geometry)
         if (near := reach.min()) <= 0:
             raise MarpipeError(
                 "The detector does not cover the rotation axis in every view, so the middle of the object was not "
                 "measured. Check the detector's offset in the geometry."
+            )
+        if self.gaps and near < HALF_FAN * reach.max():
+            raise MarpipeError(
+                "A detector this far offset sees one half of the object at a time, so FDK needs a full circle, not "
+                f"{self.arc_deg:.0f} degrees. Check the angles and the offset, or reconstruct with an iterative method."
             )
         if (missing := self._unmeasured_deg(near)) > 1:
             announce(
@@ -119,6 +160,11 @@ class Orbit:
         angles = torch.arange(3600) * (TURN / 3600)
         missed = (self._trust(angles) == 0) & (self._trust(angles + np.pi + 2 * fan) == 0)
         return int(missed.sum()) / (10 if fan else 20)
+
+
+def _shared(edges: np.ndarray) -> tuple[float, float]:
+    """Of the spans between each view's edges, how much lies in all of them, and how long a usual one is."""
+    return float(edges.max(axis=0).min() - edges.min(axis=0).max()), float(np.median(np.ptp(edges, axis=0)))
 
 
 def _ray_terms(geometry: Geometry) -> np.ndarray:
