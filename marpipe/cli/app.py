@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -26,6 +27,8 @@ COMMANDS: list[Callable[..., None]] = [
     training.pack,
     training.train,
 ]
+# PyTorch, ITK, the loader and threads each report a failed allocation in their own words, and not as a MemoryError.
+OUT_OF_MEMORY = re.compile(r"allocate memory|out of memory|bad_alloc|failed to map segment|can't start new thread")
 
 app = typer.Typer(
     help="Metal artifact reduction for cone-beam CT. Start with `marpipe run demo`.",
@@ -64,6 +67,15 @@ def main() -> None:
     except (MarpipeError, OSError) as error:
         typer.echo(error, err=True)
         sys.exit(getattr(error, "exit_status", 2))
+    except (MemoryError, RuntimeError, ImportError) as error:
+        if not isinstance(error, MemoryError) and not OUT_OF_MEMORY.search(str(error)):
+            raise
+        typer.echo(
+            "The memory ran out. Ask for fewer voxels (--shape, --spacing-mm) or pixels (--bin-pixels), or raise the "
+            "limit that `ulimit`, the container or the job sets.",
+            err=True,
+        )
+        sys.exit(2)
 
 
 def _tune_process() -> None:

@@ -85,7 +85,7 @@ def require_host_memory(result: tuple[int, int, int], working_bytes: int) -> Non
 
 
 def free_bytes(device: torch.device) -> int:
-    """What this process may still allocate, under a container's limit or torch's cap where there is one."""
+    """What this process may still allocate, under the limit of a container, `ulimit` or torch where there is one."""
     if device.type == "cuda":
         free, total = torch.cuda.mem_get_info(device)
         usage = torch.cuda.memory_stats_as_nested_dict(device)
@@ -93,4 +93,16 @@ def free_bytes(device: torch.device) -> int:
         return int(min(free + reserved, total * torch.cuda.get_per_process_memory_fraction(device))) - allocated
     limits = [path.read_text().strip() for path in CGROUP_LIMITS if path.exists()]
     used = psutil.Process().memory_info().rss
-    return min([psutil.virtual_memory().available, *(int(limit) - used for limit in limits if limit.isdecimal())])
+    in_container = [int(limit) - used for limit in limits if limit.isdecimal()]
+    return max(1, min([psutil.virtual_memory().available, *in_container, *_left_under_ulimit()]))
+
+
+def _left_under_ulimit() -> list[int]:
+    """What `ulimit -v` and `ulimit -d` leave. They count memory that is reserved, whether it is touched or not."""
+    if not psutil.LINUX:
+        return []
+    process = psutil.Process()
+    usage = process.memory_info()
+    reserved = {psutil.RLIMIT_AS: usage.vms, psutil.RLIMIT_DATA: usage.data}
+    limits = {kind: process.rlimit(kind)[0] for kind in reserved}
+    return [limit - reserved[kind] for kind, limit in limits.items() if limit != psutil.RLIM_INFINITY]
