@@ -30,6 +30,7 @@ _SUBSET_VIEWS = 8
 _BLIND = 0.03  # the visibility under which the rays say nothing of a voxel
 _NOISE = 0.03  # a misfit of the line integral that counts by its square; larger ones count by their size
 _SMOOTHNESS = 0.007  # more thickens metal that stops the beam, less leaves streaks between implants
+_FINEST_MM = 0.15  # finer voxels are smoothed as these are, or the smoothing would outweigh the rays
 _SPARSITY = 0.012  # more thins and hollows such metal, less leaves a haze between implants
 _USUALNESS = 2e-4
 
@@ -160,6 +161,7 @@ class _Rays:
             return per_mm
         optimizer = torch.optim.Adam(self.model.parameters(), betas=(0.8, 0.95))
         mean, square = torch.zeros_like(per_mm), torch.zeros_like(per_mm)
+        smoothness = _SMOOTHNESS / max(voxels.voxel_mm, _FINEST_MM)
         for step in track(range(1, schedule.steps + 1), "Fitting the metal"):
             decay = (schedule.last_rate / schedule.first_rate) ** (step / schedule.steps)
             optimizer.zero_grad()
@@ -167,7 +169,7 @@ class _Rays:
             optimizer.param_groups[0]["lr"] = schedule.model_rate * decay * min(1, step / 15)
             optimizer.step()
             root = (per_mm + 0.02).sqrt()
-            gradient += _SMOOTHNESS / voxels.voxel_mm * _variation_gradient(voxels, root - 0.02**0.5) / (2 * root)
+            gradient += smoothness * _variation_gradient(voxels, root - 0.02**0.5) / (2 * root)
             gradient += _SPARSITY * _START / (per_mm + _START)
             mean, square = mean.lerp_(gradient, 0.2), square.lerp_(gradient.square_(), 0.05)
             direction = mean / (1 - 0.8**step) / (square / (1 - 0.95**step)).sqrt_().add_(1e-8)
