@@ -41,7 +41,6 @@ class UNet(nn.Module):
     tile_pixels = 1280
     dimensions = 2
     memory_format = torch.channels_last
-    cpu_precision = torch.float32
 
     def __init__(
         self, size: NetworkSize, inputs: int, outputs: int, *, timed: bool = False, mask_pyramid: bool = False
@@ -74,7 +73,7 @@ class UNet(nn.Module):
         return result[..., :rows, :columns].float().transpose(0, 1)
 
     def _stacked(self, channels: list[Tensor]) -> Tensor:
-        precision = torch.float16 if channels[0].is_cuda else self.cpu_precision
+        precision = torch.float16 if channels[0].is_cuda else torch.float32
         return torch.stack([channel.to(precision) for channel in channels], dim=1)
 
     def _in_tiles(self, images: Tensor, embedding: Tensor | None) -> Tensor:
@@ -132,9 +131,7 @@ class VolumeUNet(UNet):
 
 def own_precision(images: Tensor) -> torch.autocast:
     """Float16 on a GPU. Bfloat16 would round a line integral by more than a good fill's whole error."""
-    reduced = images.dtype != torch.float32
-    precision = images.dtype if reduced else torch.float16
-    return torch.autocast(images.device.type, precision, enabled=reduced, cache_enabled=False)
+    return torch.autocast(images.device.type, torch.float16, enabled=images.is_cuda, cache_enabled=False)
 
 
 def pad_to_multiple(images: Tensor, multiple: int) -> Tensor:

@@ -28,7 +28,6 @@ class Schedule(BaseModel, extra="forbid"):
     batch: PositiveInt = 32
     learning_rate: PositiveFloat = 0.004
     weight_decay: NonNegativeFloat = 0.03
-    cpu_bfloat16: bool = False  # faster on a processor that has it, and slower on others
 
 
 class Position(BaseModel):

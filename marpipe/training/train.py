@@ -125,7 +125,7 @@ def _claim(folder: Path, plan: Recipe, overwrite: bool) -> tuple[Path, Path]:
     )
     inputs = files_read([path for path in (plan.data, plan.start_from) if path])
     require_inputs_kept(inputs, [record, checkpoint, weights, folder / "names.json"])
-    budget = {"minutes", "steps", "piece_minutes", "cpu_bfloat16"}
+    budget = {"minutes", "steps", "piece_minutes"}
     text = plan.model_dump_json(indent=2, exclude={"schedule": budget})
     resumes = record.is_file() and record.read_text(encoding="utf-8") == text
     if not (resumes or overwrite) and any(file.name != LOCK_SUFFIX for file in folder.iterdir()):
@@ -151,13 +151,10 @@ def _learn(
     device: torch.device,
 ) -> Position:
     count, uses, batch = plan.examples.count, plan.examples.uses, plan.schedule.batch
-    if plan.schedule.cpu_bfloat16:
-        model.unet.cpu_precision = torch.bfloat16
     pool = Pool(count, plan.examples.crop_pixels, device)
     pool.fill(examples, math.ceil(count * _FIRST_SHARE) if uses else count)
     with renewing(pool, examples, batch / (uses or math.inf)) as renew:
         spent = fit(model, partial(pool.draw, batch), validate, plan.schedule, checkpoint, plan.seed, renew)
-    model.unet.cpu_precision = torch.float32
     announce(f"Learned from {pool.added} examples.")
     return spent
 
