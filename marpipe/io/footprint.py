@@ -9,14 +9,19 @@ from pathlib import Path
 
 from marpipe.core.errors import MarpipeError
 from marpipe.core.files import LOCK_SUFFIX, user_path
+from marpipe.io.containers import suffix_by_content
 from marpipe.io.dicom_writer import SLICE_PATTERN
-from marpipe.io.projections import WITH_SIDECAR
+from marpipe.io.projections import SCAN_SUFFIXES, WITH_SIDECAR
+from marpipe.io.scanners.find import is_scanner_file
+from marpipe.io.scanners.nikon import angle_tables
 from marpipe.io.stacks.folder import choose_series
-from marpipe.io.stacks.formats import Layout
-from marpipe.io.stacks.hdf5 import HDF5_SUFFIXES, linked_files
+from marpipe.io.stacks.hdf5_links import linked_files
+from marpipe.io.stacks.raw import Layout
 from marpipe.io.text_headers import DETACHED_SUFFIXES
 
 _HEADERS = (".mhd", ".mha", ".nhdr", ".nrrd", ".yaml", ".yml", ".json")
+_DOCUMENT_SUFFIXES = (".json", ".html", ".yaml", ".yml", ".txt", ".csv", ".png", ".svg", ".pdf")
+_WRITTEN_SUFFIXES = (*SCAN_SUFFIXES, *_DOCUMENT_SUFFIXES, ".raw", ".dcm", ".mat")
 _HEADER_BYTES = 2**21
 _SIDECARS = ("{name}.json", "{stem}.json", "{stem}.img", "{stem}.hdr", "{stem}.mtl")
 _WORD_PHRASE_AND_VALUE = (r"""[^\s:=,{}\[\]"']+""", r"""[^\r\n:=,{}\[\]"'#]+""", r"[:=](.+)")
@@ -74,13 +79,14 @@ def _identity(file: Path) -> object:
 
 
 def _series(path: Path, skip: Collection[Path]) -> set[Path]:
-    """Read with raw files and without, since the options are not known here. Where both fail, every file counts."""
+    """The raw options are not known here, so whatever may be raw counts too. Where no series is found, all does."""
     files = list(filter(Path.is_file, path.iterdir() if path.is_dir() else matches(path)))
     chosen: set[Path] = set()
     for layout in (Layout(), Layout(raw_shape=(1, 1))):
         with suppress(MarpipeError):
             chosen.update(choose_series(path, files, layout, skip).files)
-    return chosen or set(files)
+    others = {file for file in files if not file.name.lower().endswith(_WRITTEN_SUFFIXES)}
+    return (chosen or set(files)) | others
 
 
 def _with_companions(waiting: list[Path]) -> list[Path]:
@@ -96,13 +102,16 @@ def _with_companions(waiting: list[Path]) -> list[Path]:
 
 def _companions(file: Path) -> Iterator[Path]:
     named = [file.with_name(name.format(name=file.name, stem=file.stem)) for name in _SIDECARS]
-    if file.suffix.lower() in HDF5_SUFFIXES:
+    suffix = suffix_by_content(file) or file.suffix.lower()
+    if suffix == ".h5":
         named += [link.resolve() for link in linked_files(file)]
-    elif file.suffix.lower() in _HEADERS and file.stat().st_size < _HEADER_BYTES:
-        text = file.read_text(encoding="utf-8", errors="replace").partition("\0")[0]
+    elif suffix in _HEADERS and file.stat().st_size < _HEADER_BYTES:
+        text = file.read_text(encoding="utf-8", errors="surrogateescape").partition("\0")[0]
         for word in {word.strip(" \t\"'") for regex in _WORD_PHRASE_AND_VALUE for word in re.findall(regex, text)}:
             if re.search(r"\.[A-Za-z]", word):
                 # A header may number its files, as in slice%03d.raw.
                 pattern = re.sub(r"%\d*d", "*", glob.escape(str(file.parent / user_path(word))))
                 named += [Path(match).resolve() for match in glob.glob(pattern)]  # noqa: PTH207
+    elif is_scanner_file(file):
+        named += angle_tables(file)
     return filter(os.path.isfile, named)  # Path's own raises on a name that is too long

@@ -1,5 +1,6 @@
 """Reading a scanner from our YAML or from another program's file."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,10 +12,15 @@ from marpipe.core.files import user_path
 from marpipe.core.geometry import Geometry
 from marpipe.core.progress import announce
 from marpipe.core.stage import stage
+from marpipe.io.angle_tables import read_angles
 from marpipe.io.geometry_checks import require_degrees, require_plausible, upright
-from marpipe.io.geometry_formats import Poses, read_numbers, read_poses
+from marpipe.io.geometry_formats import Poses, read_poses
 from marpipe.io.limits import MAX_IMAGES
 from marpipe.io.projections import holds_projections, open_projections
+from marpipe.io.repeated_view import with_repeated_view
+from marpipe.io.scanners.find import is_scanner_file, read_scanner_file, scanner_files
+from marpipe.io.scanners.flexray import as_published, is_published_walnut
+from marpipe.io.stacks.axes import VIEWS_LAST, is_undecided, reordered, undecidable
 from marpipe.io.stacks.images import Images
 from marpipe.io.yaml_file import Document, find_yaml, read_yaml
 from marpipe.io.yaml_model import validate
@@ -68,10 +74,12 @@ def read_geometry(
     """Read a scanner: a file, or the name of one that ships with marpipe, such as `paper` or `paper-dense`.
 
     A YAML file holds the arguments of `Geometry.circular` or of `Geometry.from_vectors`. Also read are 3 x 4 matrices
-    and ASTRA's vectors (text or .npy), KCT's matrices, CONRAD's XML and projection table, RTK's XML, and a scan that
-    marpipe wrote. An orbit with another axis or centre is moved to circle z; volumes go back to its frame.
+    and ASTRA's vectors (text, .npy or .mat), KCT's matrices, CONRAD's XML and projection table, RTK's XML, Nikon's
+    .xtekct, phoenix's .pca, SkyScan's .log, and a scan that marpipe wrote. An orbit with another axis or centre is
+    moved to circle z; volumes go back to its frame.
 
-    What the file lacks is taken from these settings, and else from the scan's `images`.
+    What the file lacks is taken from these settings, and else from the scan's `images`. A last image that repeats the
+    first gets its pose.
 
     rows, columns: the detector's shape.
     pixel_mm: the pixel's size on the detector, as one number or (row, column).
@@ -80,13 +88,45 @@ def read_geometry(
     given = {key: value for key, value in (("rows", rows), ("columns", columns), ("pixel_mm", pixel_mm)) if value}
     if holds_projections(path) and (geometry := open_projections(path).geometry):
         return geometry
-    if path.suffix.lower() in _YAML_SUFFIXES:
-        geometry = _from_yaml(read_yaml(path), given, images)
-    else:
-        geometry = _from_poses(read_poses(path), path, given, images)
+    geometry = _from_file(path, given, images)
+    if images and is_undecided(images) and images.shape[2] == geometry.views:
+        views_last = _from_file(path, given, reordered(images, VIEWS_LAST))
+        if len(images) == geometry.views and views_last.shape != geometry.shape:
+            raise undecidable(images)
+        geometry = views_last
     with naming(path):
         require_plausible(geometry)
-    return upright(geometry)
+    return upright(with_repeated_view(geometry, images) if images else geometry)
+
+
+def find_geometry(images: Images, source: str | Path | None = None, *, pixel_mm: Any = None) -> Geometry | None:
+    """The one that is named, else the one that the images carry, else that of the scanner's file in their folder."""
+    if source:
+        return read_geometry(source, images, pixel_mm=pixel_mm)
+    if images.geometry or not (files := scanner_files(images.path)):
+        return images.geometry
+    if len(files) > 1:
+        raise MarpipeError(
+            f"{images.path} holds the files of several scans ({', '.join(file.name for file in files[:5])}). Name one "
+            "with --geometry, and pick its views with a pattern in quotes if the folder holds the others' too."
+        )
+    announce(f"The geometry is that of {files[0].name}.")
+    return read_geometry(files[0], images, pixel_mm=pixel_mm)
+
+
+def _from_file(path: Path, given: dict[str, Any], images: Images | None) -> Geometry:
+    if path.suffix.lower() in _YAML_SUFFIXES:
+        return _from_yaml(read_yaml(path), given, images)
+    return _from_foreign(path, given, images)
+
+
+def _from_foreign(path: Path, given: dict[str, Any], images: Images | None) -> Geometry:
+    if is_scanner_file(path):
+        return read_scanner_file(path, images, given)
+    poses = read_poses(path)
+    if images and is_published_walnut(path, images):
+        poses = replace(poses, numbers=as_published(poses.numbers, images))
+    return _from_poses(poses, path, given, images)
 
 
 def _from_yaml(document: Document, given: dict[str, Any], images: Images | None) -> Geometry:
@@ -94,13 +134,13 @@ def _from_yaml(document: Document, given: dict[str, Any], images: Images | None)
     if "file" in document.data:
         keys = validate(document, _Foreign)
         file = path.parent / user_path(keys.file)
-        return _from_poses(read_poses(file), file, keys.model_dump(exclude_none=True) | given, images)
+        return _from_foreign(file, keys.model_dump(exclude_none=True) | given, images)
     model = _Vectors if "vectors" in document.data else _Circular
     known = {key: value for key, value in _said_by(images).items() if key in model.model_fields}
     document.data = known | document.data | given
     arguments = dict(validate(document, model))
     if isinstance(angles := arguments.get("angles_deg"), Path):
-        arguments["angles_deg"] = angles = _read_angles(path.parent / user_path(angles))
+        arguments["angles_deg"] = angles = read_angles(path.parent / user_path(angles))
     with naming(path):
         if model is _Vectors:
             return Geometry.from_vectors(**arguments)
@@ -111,13 +151,6 @@ def _from_yaml(document: Document, given: dict[str, Any], images: Images | None)
         geometry = Geometry.circular(**arguments)
         require_degrees(*(("arc_deg", arguments["arc_deg"]) if angles is None else ("angles_deg", np.ptp(angles))))
     return geometry
-
-
-def _read_angles(path: Path) -> np.ndarray:
-    angles = read_numbers(path)
-    if angles.size != max(angles.shape, default=0):
-        raise MarpipeError(f"{path} holds {angles.shape[-1]} numbers a line. Give one angle a line, as 1.5, not 1,5.")
-    return angles.ravel()
 
 
 def _said_by(images: Images | None) -> dict[str, Any]:
@@ -144,19 +177,26 @@ def _from_poses(poses: Poses, path: Path, given: dict[str, Any], images: Images 
         if poses.kind == "vectors":
             return Geometry.from_vectors(poses.numbers, rows=rows, columns=columns)
         matrices = poses.numbers.reshape(-1, 3, 4)
-        if poses.kind == "matrices to mm":
-            placed = images.placement if images and "pixel_mm" not in given else None
-            matrices = np.linalg.inv(_centred(rows, columns, pixel_mm) if placed is None else placed) @ matrices
-        geometry = Geometry.from_matrices(matrices, rows=rows, columns=columns, pixel_mm=pixel_mm)
+        placement = _placement(images, rows, columns, pixel_mm) if poses.kind == "matrices to mm" else None
+        if placement is not None:
+            matrices = np.linalg.inv(placement) @ matrices
+        vectors = Geometry.from_matrices(matrices, rows=rows, columns=columns, pixel_mm=pixel_mm).vectors
     if not pixel_mm:
         announce(
             f"{path.name} does not hold the pixel size, so the detector is taken to lie as far behind the isocentre "
             "as the source lies before it. That changes no reconstruction; --pixel-mm gives the true place."
         )
-    return geometry
+    return Geometry(vectors, rows=rows, columns=columns, placement=placement)
 
 
-def _centred(rows: int, columns: int, pixel_mm: Any) -> np.ndarray:
-    """The map from (column, row, 1) to mm from the detector's middle."""
-    row_mm, column_mm = np.broadcast_to(pixel_mm, 2)
-    return np.array([[column_mm, 0, column_mm * (1 - columns) / 2], [0, row_mm, row_mm * (1 - rows) / 2], [0, 0, 1]])
+def _placement(images: Images | None, rows: int, columns: int, pixel_mm: Any) -> np.ndarray:
+    """The map from (column, row, 1) to mm on the detector. Another pixel size stretches the images' own about 0."""
+    placement = np.array([[1, 0, (1 - columns) / 2], [0, 1, (1 - rows) / 2], [0, 0, 1]])
+    if images and images.placement is not None:
+        placement = images.placement
+    steps = placement[:2, :2]
+    if abs(np.linalg.det(steps)) < 1e-12:
+        raise MarpipeError("The images' direction does not lie in the detector's plane. Save the views along z.")
+    stretch = np.eye(3)
+    stretch[:2, :2] = steps * np.broadcast_to(pixel_mm, 2)[::-1] / np.linalg.norm(steps, axis=0) @ np.linalg.inv(steps)
+    return stretch @ placement

@@ -68,4 +68,5 @@ def upright(geometry: Geometry) -> Geometry:
     if np.array_equal(to_file, np.eye(4)):
         return geometry
     vectors = geometry.transformed(np.linalg.inv(to_file)).vectors
-    return Geometry(vectors, rows=geometry.rows, columns=geometry.columns, to_patient=to_file)
+    _, rows, columns = geometry.shape
+    return Geometry(vectors, rows=rows, columns=columns, to_patient=to_file, placement=geometry.placement)

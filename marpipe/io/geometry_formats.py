@@ -11,11 +11,8 @@ from xml.etree import ElementTree
 import numpy as np
 
 from marpipe.core.errors import MarpipeError
-from marpipe.io.images import require_readable
-from marpipe.io.number_table import Lines, parse_table, read_lines
+from marpipe.io.number_table import Lines, parse_table, read_array, read_lines, require_small
 from marpipe.io.stacks.images import reading
-
-MAX_BYTES = 2**26
 
 
 @dataclass(frozen=True)
@@ -30,28 +27,24 @@ class Poses:
 
 
 def read_poses(path: Path) -> Poses:
-    """CONRAD's or RTK's XML, KCT's binary matrices, a projection table, or bare numbers as text or NPY."""
-    if path.suffix.lower() == ".xml":
-        return _read_xml(path)
-    return _identified(read_numbers(path), path)
+    """CONRAD's or RTK's XML, KCT's binary matrices, a projection table, or bare numbers as text, NPY or MATLAB."""
+    if (array := read_array(path, _holds_poses)) is not None:
+        return _identified(array, path)
+    require_small(path)
+    stored = path.read_bytes()
+    if path.suffix.lower() == ".xml" or re.match(rb"\W*<(\?xml|!DOCTYPE|RTK)", stored):
+        return _read_xml(stored, path)
+    if stored.startswith(struct.pack("<2H", 3, 4)):
+        with reading(path):
+            numbers = np.frombuffer(stored, "<f8", offset=6).reshape(*struct.unpack_from("<H", stored, 4), 3, 4)
+    else:
+        lines = read_lines(path)
+        numbers = (_projection_table if any(line[0] == "@" for _, line in lines) else parse_table)(lines, path)
+    return _identified(numbers, path)
 
 
-def read_numbers(path: Path) -> np.ndarray:
-    """The array in an NPY, KCT or text file."""
-    _require_small(path)
-    with reading(path):
-        if path.suffix.lower() == ".npy":
-            return np.array(np.lib.format.open_memmap(path, mode="r"), dtype=np.float64)
-        if (stored := path.read_bytes()).startswith(struct.pack("<2H", 3, 4)):
-            return np.frombuffer(stored, "<f8", offset=6).reshape(*struct.unpack_from("<H", stored, 4), 3, 4)
-    lines = read_lines(path)
-    return _projection_table(lines, path) if any(line[0] == "@" for _, line in lines) else parse_table(lines, path)
-
-
-def _require_small(path: Path) -> None:
-    require_readable(path)
-    if not path.is_file() or path.stat().st_size > MAX_BYTES:
-        raise MarpipeError(f"{path} is no file of under {MAX_BYTES // 2**20} MB. Is it really the geometry?")
+def _holds_poses(shape: tuple[int, ...]) -> bool:
+    return shape[1:] in ((12,), (3, 4)) or shape[:-1] == (3, 4)
 
 
 def _projection_table(lines: Lines, path: Path) -> np.ndarray:
@@ -94,10 +87,9 @@ def forms_pixels(across: np.ndarray, up: np.ndarray, beam: np.ndarray) -> np.nda
     return square & (width < 20 * height) & (height < 20 * width) & (10 * np.maximum(width, height) < length)
 
 
-def _read_xml(path: Path) -> Poses:
-    _require_small(path)
+def _read_xml(stored: bytes, path: Path) -> Poses:
     try:
-        root = ElementTree.fromstring(path.read_bytes().lstrip(b" \t\r\n"))  # expat refuses entity bombs
+        root = ElementTree.fromstring(stored.lstrip(b" \t\r\n"))  # expat refuses entity bombs
     except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise MarpipeError(f"{path} is damaged or cut short, and no valid XML ({error}). Export it again.") from None
     if root.tag == "RTKThreeDCircularGeometry":

@@ -24,6 +24,11 @@ def require_within_limits(shape: Sequence[int], path: Path) -> None:
 def require_loadable(shape: Sequence[int], path: Path) -> None:
     """Refuse also what has to be read in one piece and would not fit in memory."""
     require_within_limits(shape, path)
+    require_memory(shape, path)
+
+
+def require_memory(shape: Sequence[int], path: Path) -> None:
+    """Refuse an array of any shape that would not fit in memory."""
     if (needed := 8 * math.prod(shape)) > (free := psutil.virtual_memory().available):  # two copies of 32 bits
         raise MarpipeError(
             f"{path} claims a size of {sized(shape)}, which takes {needed / 1e9:.1f} GB of memory to read, but "

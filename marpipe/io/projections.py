@@ -6,7 +6,7 @@ import zlib
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import BaseModel
@@ -17,9 +17,13 @@ from marpipe.core.files import PathOrText, atomic_path
 from marpipe.core.geometry import Geometry
 from marpipe.core.stage import stage
 from marpipe.io.images import IMAGE_SUFFIXES, NIFTI_SUFFIXES, require_readable, require_suffix, save_image
-from marpipe.io.stacks.formats import TIFF_SUFFIXES, Layout, format_of, open_file
+from marpipe.io.stacks.formats import TIFF_SUFFIXES, format_of, open_file
 from marpipe.io.stacks.images import Images, reading
 from marpipe.io.stacks.itk import required_header
+from marpipe.io.stacks.raw import Layout
+
+if TYPE_CHECKING:
+    import SimpleITK as sitk
 
 SCAN_SUFFIXES = (*IMAGE_SUFFIXES, *TIFF_SUFFIXES, ".h5", ".hdf5", ".npz", ".npy")
 _FORMAT_VERSION = 1
@@ -35,6 +39,7 @@ class _Header(BaseModel):
     notes: tuple[str, ...]
     vectors: list[list[float]]
     to_patient: list[list[float]] | None = None
+    placement: list[list[float]] | None = None
 
 
 @stage
@@ -55,6 +60,7 @@ def write_projections(scan: Projections, path: PathOrText, *, overwrite: bool = 
         notes=scan.notes,
         vectors=geometry.vectors.tolist(),
         to_patient=None if geometry.to_patient is None else geometry.to_patient.tolist(),
+        placement=None if geometry.placement is None else geometry.placement.tolist(),
     ).model_dump()
     with atomic_path(path, overwrite=overwrite) as scratch:
         _save(scan, header, scratch)
@@ -85,10 +91,13 @@ def open_projections(path: Path) -> Images:
             raise MarpipeError(f"{path} is in the newer scan format {fields['format_version']}. Upgrade marpipe.")
         header = _Header.model_validate(fields)
         to_patient = None if header.to_patient is None else np.reshape(header.to_patient, (4, 4))
-        geometry = Geometry(header.vectors, rows=header.shape[1], columns=header.shape[2], to_patient=to_patient)
+        placement = None if header.placement is None else np.reshape(header.placement, (3, 3))
+        _, rows, columns = header.shape
+        geometry = Geometry(header.vectors, rows=rows, columns=columns, to_patient=to_patient, placement=placement)
         if (images := open_file(path, Layout())).shape != geometry.shape:
             raise EOFError
     said = {"geometry": geometry, "water_per_mm": header.water_per_mm, "notes": header.notes}
+    said |= {} if placement is None else {"placement": placement}
     return replace(images, values="line-integrals", **said)  # type: ignore[arg-type]
 
 
@@ -134,13 +143,24 @@ def _save_as_image(scan: Projections, header: dict[str, Any], scratch: Path) -> 
     import SimpleITK as sitk
 
     image = sitk.GetImageFromArray(scan.numpy(), isVector=False)
-    pitches = np.array(scan.geometry.pixel_mm[::-1])
-    image.SetSpacing([*pitches.tolist(), 1])
-    image.SetOrigin([*(pitches * np.subtract(1, image.GetSize()[:2]) / 2).tolist(), 0])  # centred, as RTK expects
+    _place(image, scan.geometry)
     for view, vector in enumerate(header["vectors"]):
         image.SetMetaData(_VIEW_FIELD.format(view), json.dumps(vector))
     image.SetMetaData(_FIELD, json.dumps({key: value for key, value in header.items() if key != "vectors"}))
     save_image(image, scratch)
+
+
+def _place(image: "sitk.Image", geometry: Geometry) -> None:
+    """Where the images lay that came with RTK's geometry, so that the same XML fits these. Others are centred."""
+    steps = np.diag(geometry.pixel_mm[::-1])
+    origin = steps @ np.subtract(1, image.GetSize()[:2]) / 2
+    if geometry.placement is not None:
+        steps, origin = geometry.placement[:2, :2], geometry.placement[:2, 2]
+    pitches, direction = np.linalg.norm(steps, axis=0), np.eye(3)
+    direction[:2, :2], direction[2, 2] = steps / pitches, np.sign(np.linalg.det(steps))
+    image.SetSpacing([*pitches.tolist(), 1])
+    image.SetOrigin([*origin.tolist(), 0])
+    image.SetDirection(direction.ravel().tolist())
 
 
 def _stored_fields(path: Path) -> dict[str, Any] | None:

@@ -13,6 +13,7 @@ from marpipe.core.files import PathOrText
 from marpipe.core.stage import stage
 from marpipe.io.limits import sized
 from marpipe.io.projections import write_projections
+from marpipe.io.stacks.axes import views_first
 from marpipe.io.stacks.images import Images
 from marpipe.io.stacks.read import read_images
 
@@ -38,6 +39,7 @@ def read_trace(path: PathOrText, scan: Projections | None = None) -> Trace:
     images = read_images(path)
     if (geometry := scan.geometry if scan else images.geometry) is None:
         raise MarpipeError(f"{path} carries no geometry, since marpipe did not write it. Give read_trace its scan.")
+    images = views_first(images, geometry)
     if images.shape != geometry.shape:
         raise MarpipeError(
             f"{path} holds {sized(images.shape)} values, but the scan has {sized(geometry.shape)} (views, rows, "

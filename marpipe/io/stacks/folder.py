@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import replace
+from decimal import Decimal
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -12,22 +13,30 @@ from typing import NamedTuple
 import numpy as np
 
 from marpipe.core.errors import MarpipeError
-from marpipe.io.dicom import INSTANCE, SERIES, tag
+from marpipe.io.dicom.views import view_tags
 from marpipe.io.images import require_readable
 from marpipe.io.limits import sized
-from marpipe.io.stacks.formats import RAW_SUFFIXES, Layout, format_of, open_file
+from marpipe.io.scanners.find import scanner_views
+from marpipe.io.stacks.formats import format_named, format_of, open_file
 from marpipe.io.stacks.images import Images, reading
-from marpipe.io.stacks.itk import required_header
+from marpipe.io.stacks.raw import RAW_SUFFIXES, Layout
 
 _NUMBER = re.compile(r"(?:(?<![a-z\d])-)?\d+(?:\.\d+)?")  # a hyphen after a word or a number is no sign
-_FIELD_NAME = re.compile(r"flat|dark|white|bright|(?<![a-z])(air|gain|ref|ff|df)(?![a-z])")
-_INSTANCE_NUMBER = "0020|0013"
+_FIELD_NAME = re.compile(r"flat|dark|white|bright|(?<![a-z])(air|gain|ref|ff|df)(?![a-z])|^(io|di)#$")
 
 
 class _Tags(NamedTuple):
     series: str
     instance: str
     number: str
+
+
+class _Name(NamedTuple):
+    """What the files of one series share."""
+
+    kind: str
+    pattern: str
+    odd_suffix: str | None  # one that names no format
 
 
 class Series(NamedTuple):
@@ -41,15 +50,18 @@ class Series(NamedTuple):
 def choose_series(path: Path, files: list[Path], layout: Layout, skip: Collection[Path] = ()) -> Series:
     """The one series among the files of a folder or a pattern, leaving out those in `skip`."""
     skipped = {file.resolve() for file in skip}
+    files = scanner_views(path) or files
     files = [file for file in files if file.is_file() and file.name[0] != "." and file.resolve() not in skipped]
-    series: dict[tuple[str, str], list[Path]] = defaultdict(list)
+    series: dict[_Name, list[Path]] = defaultdict(list)
     tags: dict[Path, _Tags] = {}
-    for file in sorted(files):
-        require_readable(file)
-        if (kind := format_of(file) or _raw_kind(file, layout)) == "DICOM":
-            tags[file] = _dicom_tags(file)
-        if kind:
-            series[kind, tags[file].series if file in tags else _NUMBER.sub("#", _stem(file))].append(file)
+    for file, kind in _kinds(sorted(files), layout).items():
+        if kind == "DICOM":
+            with reading(file):
+                tags[file] = _Tags(*view_tags(file))
+            series[_Name(kind, tags[file].series, None)].append(file)
+        else:
+            suffix = None if format_named(file.name) else _NUMBER.sub("#", file.suffix.lower())
+            series[_Name(kind, _NUMBER.sub("#", _stem(file)), suffix)].append(file)
     if not series:
         raise MarpipeError(
             f"{path} holds no images. Give the folder that holds the views' files themselves, as TIFF, PNG or DICOM. "
@@ -70,44 +82,59 @@ def open_series(path: Path, files: list[Path], layout: Layout, skip: Collection[
             f"{odd.path} has {sized(odd.shape[1:])} pixels, but the other images have {sized(usual)}. "
             "Keep only the views of one scan in the folder."
         )
+    if odd := next((part for part in parts if part.values != parts[0].values), None):
+        raise MarpipeError(
+            f"{odd.path} and {parts[0].path} say different things of their values. "
+            "Keep only the views of one scan in the folder."
+        )
+    left_out = (f"{ignored} other image file(s) beside the views were left out.",) if ignored else ()
     return replace(
         parts[0],
         path=path,
         shape=(sum(map(len, parts)), *usual),
         load=partial(chain, *parts),
-        notes=(f"{ignored} other image file(s) beside the views were left out.",) if ignored else (),
+        notes=parts[0].notes + left_out,
         gap=_gap(ordered, numbers),
+        any_order=parts[0].any_order and len(parts) == 1,
     )
 
 
-def _raw_kind(file: Path, layout: Layout) -> str | None:
-    return "raw" if layout.raw_shape and (file.suffix.lower() in RAW_SUFFIXES or not file.suffix) else None
+def _kinds(files: list[Path], layout: Layout) -> dict[Path, str]:
+    """The format of each image. A raw file of the wrong size is kept, for its reader to refuse by name."""
+    for file in files:
+        require_readable(file)
+    kinds = {file: kind for file in files if (kind := format_of(file, layout))}
+    raw_suffixes = {*RAW_SUFFIXES, *(file.suffix.lower() for file in kinds if kinds[file] == "raw")}
+    raw = [file for file in files if layout.raw_shape and (file.suffix.lower() in raw_suffixes or not kinds)]
+    return dict(sorted((dict.fromkeys(raw, "raw") | kinds).items()))
 
 
 def _stem(file: Path) -> str:
     return re.sub(r"(\.nii)?\.[a-z]\w*$", "", file.name.lower())
 
 
-def _dicom_tags(file: Path) -> _Tags:
-    with reading(file):
-        header = required_header(file)
-        return _Tags(*(tag(header, key) for key in (SERIES, INSTANCE, _INSTANCE_NUMBER)))
-
-
-def _only_series(series: dict[tuple[str, str], list[Path]], path: Path) -> tuple[str, list[Path]]:
+def _only_series(series: dict[_Name, list[Path]], path: Path) -> tuple[str, list[Path]]:
     """Flat and dark fields are known by their names, and a lone picture beside a series is a preview."""
-    series = {key: files for key, files in series.items() if not _FIELD_NAME.search(key[1])} or series
-    groups = [(kind, files) for (kind, _), files in series.items() if len(files) > 1]
+    series = {name: files for name, files in series.items() if not _FIELD_NAME.search(name.pattern)} or series
+    groups = [(name, files) for name, files in series.items() if len(files) > 1]
     if not groups:  # each file is named in a way of its own
-        kinds = dict.fromkeys(kind for kind, _ in series)
-        groups = [(kind, [files[0] for key, files in series.items() if key[0] == kind]) for kind in kinds]
+        alike: dict[_Name, list[Path]] = defaultdict(list)
+        for name, files in series.items():
+            alike[name._replace(pattern="")] += files
+        groups = list(alike.items())
+    groups = [(name, files) for name, files in groups if not _may_be_stray(name)] or groups
     if len(groups) > 1:
         listed = "; ".join(f"{len(files)} file(s) such as {files[0].name}" for _, files in groups[:5])
         raise MarpipeError(
             f"{path} holds {len(groups)} series ({listed}). Give a folder that holds only one, "
             "or pick its files with a pattern in quotes, such as 'scan/view_*.tif'."
         )
-    return groups[0]
+    return groups[0][0].kind, groups[0][1]
+
+
+def _may_be_stray(name: _Name) -> bool:
+    """Such as a backup copy under another suffix, or a MATLAB file of settings."""
+    return name.kind == "MATLAB" or (name.kind != "raw" and name.odd_suffix is not None)
 
 
 def _by_instance(files: list[Path], tags: dict[Path, _Tags]) -> tuple[list[Path], np.ndarray] | None:
@@ -120,14 +147,16 @@ def _by_instance(files: list[Path], tags: dict[Path, _Tags]) -> tuple[list[Path]
 
 
 def _by_name(files: list[Path]) -> tuple[list[Path], np.ndarray]:
-    """By the numbers in the names, which may be angles with a sign and a fraction."""
-    keys = {file: [float(number) for number in _NUMBER.findall(_stem(file))] for file in files}
+    """By the numbers in the names, which may be angles with a sign and a fraction, or too long for a float."""
+    keys = {file: [Decimal(number) for number in _NUMBER.findall(_stem(file))] for file in files}
     if all(len(key) == 1 for key in keys.values()) and len({int(key[0]) for key in keys.values()}) == 1:
-        keys = {file: [int(part) for part in re.findall(r"\d+", _stem(file))] for file in files}  # run.index
+        keys = {file: [Decimal(part) for part in re.findall(r"\d+", _stem(file))] for file in files}  # run.index
     if all(key and key[0] <= 0 for key in keys.values()):  # a dash before every number is only a dash
         keys = {file: [-key[0], *key[1:]] for file, key in keys.items()}
     files = sorted(files, key=lambda file: (_NUMBER.sub("#", _stem(file)), keys[file]))
-    return files, np.array([keys[file][-1] if keys[file] else 0 for file in files])
+    columns = zip(*(keys[file] for file in files), strict=False)
+    counting = [column for column in columns if len(set(column)) > 1] or [(Decimal(0),)]
+    return files, np.array([float(number - counting[-1][0]) for number in counting[-1]])
 
 
 def _gap(files: list[Path], numbers: np.ndarray) -> str:

@@ -1,22 +1,26 @@
 """The images in one file, for each format."""
 
-import math
-import operator
 import struct
 import zipfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from marpipe.core.errors import MarpipeError
+from marpipe.io.containers import suffix_by_content
+from marpipe.io.dicom.files import is_dicom_image
+from marpipe.io.dicom.views import open_dicom
 from marpipe.io.images import IMAGE_SUFFIXES, require_readable
-from marpipe.io.limits import require_loadable, sized
-from marpipe.io.stacks.hdf5 import HDF5_SUFFIXES, choose_dataset, open_hdf5
+from marpipe.io.limits import require_loadable
+from marpipe.io.matlab import read_matlab
+from marpipe.io.stacks.datasets import choose_dataset, with_named_fields
+from marpipe.io.stacks.hdf5 import open_hdf5
 from marpipe.io.stacks.images import Images, reading, stack_shape
-from marpipe.io.stacks.itk import is_dicom, open_dicom, open_itk
+from marpipe.io.stacks.itk import open_itk
+from marpipe.io.stacks.raw import ELEKTA_UID, Layout, inverted, open_his, open_raw
+from marpipe.io.stacks.tiff import open_tiff
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 _SUFFIXES = {
@@ -24,78 +28,61 @@ _SUFFIXES = {
     "PNG": (".png",),
     "NPY": (".npy",),
     "NPZ": (".npz",),
-    "HDF5": HDF5_SUFFIXES,
+    "HDF5": (".h5", ".hdf5", ".hdf", ".nxs", ".nx"),
+    "MATLAB": (".mat",),
+    "HIS": (".his",),
     "ITK": IMAGE_SUFFIXES,
 }
-RAW_SUFFIXES = (".raw", ".bin", ".img", ".dat")
 
 
-@dataclass(frozen=True)
-class Layout:
-    """What the user says of files that do not describe themselves."""
+def format_of(path: Path, layout: Layout | None = None) -> str | None:
+    """By the content; else raw, if the size fits the layout; else by the suffix, so that damage is named as such."""
+    if (suffix := suffix_by_content(path)) == ".dcm":
+        return "DICOM" if is_dicom_image(path) else None
+    found, named = format_named(suffix or ""), format_named(path.name)
+    if found in (None, "HIS") and layout and layout.raw_count(path):
+        return "raw"
+    if (found, named) == ("HDF5", "MATLAB"):  # other writers leave MATLAB's header out
+        return named
+    return found or named or ("DICOM" if is_dicom_image(path) else None)
 
-    dataset: str | None = None
-    raw_shape: tuple[int, ...] | None = None
-    raw_type: str | None = None
-    raw_header_bytes: int = 0
 
-
-def format_of(path: Path) -> str | None:
-    """By the suffix, in any letter case. DICOM often has none, so it is known by its content."""
-    named = (name for name, suffixes in _SUFFIXES.items() if path.name.lower().endswith(suffixes))
-    return next(named, None) or ("DICOM" if is_dicom(path) else None)
+def format_named(name: str) -> str | None:
+    """By the suffix alone, in any letter case."""
+    return next((kind for kind, suffixes in _SUFFIXES.items() if name.lower().endswith(suffixes)), None)
 
 
 def open_file(path: Path, layout: Layout) -> Images:
     """Read a file's header, and leave its pixels for later."""
     require_readable(path)
     with reading(path):
-        match format_of(path):
-            case "TIFF":
-                return _open_tiff(path)
-            case "PNG":
-                return _open_png(path)
-            case "NPY":
-                return Images(path, _mapped(path).shape, partial(_mapped, path))
-            case "NPZ":
-                return _open_archive(path, layout.dataset)
-            case "HDF5":
-                return open_hdf5(path, layout.dataset)
-            case "ITK":
-                return open_itk(path)
-            case "DICOM":
-                return open_dicom(path)
-        return _open_raw(path, layout)
+        kind = format_of(path, layout)
+        images = _open_as(kind, path, layout)
+    from_elekta = kind == "HIS" and any(ELEKTA_UID in name for name in path.absolute().parts[-2:])
+    return inverted(images) if layout.inverted or from_elekta else images
 
 
-def _open_tiff(path: Path) -> Images:
-    import tifffile
-
-    with tifffile.TiffFile(path) as file:
-        if (file.is_shaped or file.is_imagej) and len(file.series) == 1:
-            series = file.series[0]
-            if series.ndim == 3 and series.axes.endswith("YX") and series.dataoffset:  # one uncompressed block
-                return Images(path, stack_shape(series.shape, path), partial(tifffile.memmap, path, mode="r"))
-        pages = [page for page in file.pages if not page.aspage().is_reduced]
-        first = pages[0].aspage()
-        # ImageJ lists only the first page of a very large stack. tifffile saves a stack of 3 or 4 as colour planes.
-        whole = len(pages) == 1 and "YXS" not in file.series[0].axes
-        shape = stack_shape(file.series[0].shape, path) if whole else (len(pages), first.imagelength, first.imagewidth)
-    require_loadable(shape if whole else shape[1:], path)
-    return Images(path, shape, partial(_tiff_frames, path, shape if whole else None))
-
-
-def _tiff_frames(path: Path, whole: tuple[int, int, int] | None) -> Iterator[np.ndarray]:
-    import tifffile
-
-    with tifffile.TiffFile(path) as file:
-        pages = list(file.pages)
-        if any(max(map(operator.add, page.dataoffsets, page.databytecounts)) > file.filehandle.size for page in pages):
-            raise EOFError  # some decompressors make do with what there is
-        if whole:
-            yield from file.asarray().reshape(whole)
-        else:
-            yield from (page.asarray() for page in pages if not page.aspage().is_reduced)
+def _open_as(kind: str | None, path: Path, layout: Layout) -> Images:
+    match kind:
+        case "TIFF":
+            return open_tiff(path)
+        case "PNG":
+            return _open_png(path)
+        case "NPY":
+            return Images(path, _mapped(path).shape, partial(_mapped, path))
+        case "NPZ":
+            return _open_archive(path, layout.dataset)
+        case "HDF5":
+            return open_hdf5(path, layout.dataset)
+        case "MATLAB":
+            return _open_matlab(path, layout.dataset)
+        case "HIS":
+            return open_his(path)
+        case "ITK":
+            return open_itk(path)
+        case "DICOM":
+            return open_dicom(path)
+    return open_raw(path, layout)
 
 
 def _open_png(path: Path) -> Images:
@@ -135,29 +122,14 @@ def _archived(path: Path, name: str, shape: tuple[int, int, int]) -> np.ndarray:
         return archive[name].reshape(shape)
 
 
-def _open_raw(path: Path, layout: Layout) -> Images:
-    if layout.raw_shape is None or layout.raw_type is None:
-        known = ", ".join(suffix for suffixes in _SUFFIXES.values() for suffix in suffixes)
-        raise MarpipeError(
-            f"{path} is not DICOM, and its name ends in none of {known}. If it holds raw pixels, state "
-            "--raw-shape ROWS,COLUMNS and --raw-type, such as uint16 (raw_shape, raw_type)."
-        )
-    dtype, (rows, columns) = _raw_dtype(layout.raw_type), layout.raw_shape[-2:]
-    count, rest = divmod(path.stat().st_size - layout.raw_header_bytes, rows * columns * dtype.itemsize)
-    if rest or count < 1:
-        raise MarpipeError(
-            f"{path} holds {path.stat().st_size:,} bytes, which is not a header of {layout.raw_header_bytes} and whole "
-            f"images of {sized((rows, columns))} {dtype.name} ({math.prod((rows, columns, dtype.itemsize)):,} bytes "
-            "each). It is cut short, or --raw-shape, --raw-type or --raw-header-bytes is wrong."
-        )
-    shape = count, rows, columns
-    return Images(path, shape, partial(np.memmap, path, dtype, "r", layout.raw_header_bytes, shape))
+def _open_matlab(path: Path, dataset: str | None) -> Images:
+    """To MATLAB, a number or a list is a matrix too."""
+    arrays = {name: array for name, array in read_matlab(path).items() if sum(side > 1 for side in array.shape) > 1}
+    shapes = {name: array.shape for name, array in arrays.items()}
 
+    def opened(name: str) -> Images:
+        shape = stack_shape(shapes[name], path)
+        return Images(path, shape, partial(np.reshape, arrays[name], shape))
 
-def _raw_dtype(name: str) -> np.dtype:
-    try:
-        if (dtype := np.dtype(name)).kind in "uif":
-            return dtype
-    except (TypeError, ValueError, SyntaxError):
-        pass
-    raise MarpipeError(f"'{name}' is no type of number. Use a NumPy name: uint16, float32, or '>u2' for big-endian.")
+    chosen = choose_dataset(shapes, dataset and dataset.replace(".", "/"), path)
+    return replace(with_named_fields(chosen, shapes, opened), any_order=len(shapes[chosen]) > 2)

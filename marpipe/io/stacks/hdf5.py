@@ -1,88 +1,84 @@
 """HDF5 stacks, with the flat and dark fields of NeXus (NXtomo) and Data Exchange files."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 
-from marpipe.core.errors import MarpipeError, suggest
+from marpipe.core.errors import MarpipeError
 from marpipe.io.limits import require_loadable, require_within_limits
-from marpipe.io.stacks.images import Images, reading, stack_shape
+from marpipe.io.stacks.datasets import DARK_NAMES, FLAT_NAMES, base_name, choose_dataset, with_named_fields
+from marpipe.io.stacks.hdf5_links import require_sources, walk
+from marpipe.io.stacks.images import Images, stack_shape
 
-HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".nxs", ".nx")
-_FLAT_NAMES, _DARK_NAMES = ("data_white", "flat", "flats"), ("data_dark", "dark", "darks")
-_VIEW_KEY, _FLAT_KEY, _DARK_KEY = 0, 1, 2  # in NXtomo's image_key
+_KEY, _CONTROL = "image_key", "image_key_control"  # NXtomo's; only the second marks alignment frames
+_VIEW, _FLAT, _DARK, _ALIGNMENT = 0, 1, 2, -1
 
 
 def open_hdf5(path: Path, dataset: str | None) -> Images:
-    """The named dataset, or the only stack. A file with flat fields thereby says that it holds counts."""
+    """The named dataset, the stack in the named group, or the only stack."""
     import h5py
 
     with h5py.File(path) as file:
-        names: list[str] = []
-        file.visit_links(names.append)
+        items = dict(walk(file))
+        asked = file.get(dataset) if dataset else None
+        if dataset and isinstance(asked, h5py.Group):
+            items, dataset = dict(walk(asked, f"{dataset}/".lstrip("/"))), None
         # Keyed by object, since NeXus links the same data into several groups.
-        found = {item: name for name in names if isinstance(item := file.get(name), h5py.Dataset)}
-        shapes = {name: item.shape for item, name in found.items() if item.shape}
-        if dataset and (item := file.get(dataset)) in found:
-            dataset = found[item]
-        others = {name: shape for name, shape in shapes.items() if _base(name) not in _FLAT_NAMES + _DARK_NAMES}
-        chosen = choose_dataset(shapes if dataset or not others else others, dataset, path)
-        whole = _dataset(path, chosen, shapes[chosen])
-        if key_names := [name for name in shapes if _base(name) == "image_key" and shapes[name] == (len(whole),)]:
-            keys = file[key_names[0]][()]
-            views, flat, dark = (
-                _dataset(path, chosen, whole.shape, np.flatnonzero(keys == key).tolist()) if key in keys else None
-                for key in (_VIEW_KEY, _FLAT_KEY, _DARK_KEY)
-            )
-            return replace(views or whole, flat=flat, dark=dark, values="counts" if flat else None)
-    beside = [name for name in shapes if name != chosen and PurePosixPath(name).parent == PurePosixPath(chosen).parent]
-    flat, dark = (
-        next((_dataset(path, name, shapes[name]) for name in beside if _base(name) in wanted), None)
-        for wanted in (_FLAT_NAMES, _DARK_NAMES)
-    )
-    return replace(whole, flat=flat, dark=dark, values="counts" if flat else None)
+        names = {item: name for name, item in items.items() if isinstance(item, h5py.Dataset)}
+        shapes = {name: item.shape for item, name in names.items() if item.shape}
+        chosen = choose_dataset(shapes, names.get(asked, dataset), path)
+        aliases = [PurePosixPath(name) for name, item in items.items() if item is not None and item == items[chosen]]
+        entry = _entry(items, aliases)
+        for name, item in entry.items():
+            if item is None and base_name(name) in (*FLAT_NAMES, *DARK_NAMES, _KEY, _CONTROL):
+                raise MarpipeError(f"{path} links '{name}' to what is missing. Copy the scan with all its files.")
+
+        def opened(name: str, indices: Sequence[int] | None = None) -> Images:
+            require_sources(items[name], path)
+            return _dataset(path, name, shapes[name], indices)
+
+        whole = opened(chosen)
+        if (keys := _image_keys(entry, aliases, len(whole), path)) is None:
+            return with_named_fields(chosen, shapes, opened)
+        views, flat, dark = (
+            opened(chosen, np.flatnonzero(keys == key).tolist()) if key in keys else None
+            for key in (_VIEW, _FLAT, _DARK)
+        )
+    left_out = (f"{count} alignment frame(s) were left out.",) if (count := np.sum(keys == _ALIGNMENT)) else ()
+    return replace(views or whole, flat=flat, dark=dark, values="counts" if flat else None, notes=left_out)
 
 
-def linked_files(path: Path) -> list[Path]:
-    """The other files that hold this one's data. Damage is left for the reader to name."""
-    import h5py
-
-    names: list[str] = []
-
-    def visit(name: str, link: object) -> None:
-        if isinstance(link, h5py.ExternalLink):
-            names.append(link.filename)
-        elif isinstance(link, h5py.HardLink) and isinstance(item := file[name], h5py.Dataset) and item.is_virtual:
-            names.extend(source.file_name for source in item.virtual_sources())
-
-    with suppress(MarpipeError), reading(path), h5py.File(path) as file:
-        file.visititems_links(visit)
-    return [path.parent / name for name in names]
+def _entry(items: dict[str, Any], aliases: list[PurePosixPath]) -> dict[str, Any]:
+    """What may belong to the stack of these names, the nearest first. NeXus gives each scan a group at the top."""
+    holders = {parent for alias in aliases for parent in alias.parents}
+    stacks = [PurePosixPath(name) for name, item in items.items() if getattr(item, "ndim", 0) > 2]
+    other_entries = {stack.parents[-2] for stack in stacks if len(stack.parents) > 1} - holders
+    own = [name for name in items if other_entries.isdisjoint(PurePosixPath(name).parents)]
+    own.sort(key=lambda name: -len(holders.intersection(PurePosixPath(name).parents)))
+    return {name: items[name] for name in own}
 
 
-def choose_dataset(shapes: dict[str, tuple[int, ...]], asked: str | None, path: Path) -> str:
-    """The array that was asked for, else the only stack, else the only image."""
-    if asked is not None:
-        if asked not in shapes:
-            raise MarpipeError(f"{path} holds no dataset '{asked}'. {suggest(asked, shapes)}")
-        return asked
-    stacks = [name for name in shapes if len(shapes[name]) > 2] or [name for name in shapes if len(shapes[name]) == 2]
-    if not stacks:
-        raise MarpipeError(f"{path} holds no images. If it links to other files, keep those beside it.")
-    if len(stacks) > 1:
-        raise MarpipeError(f"{path} holds several stacks ({', '.join(stacks)}). Name one with --dataset (dataset).")
-    return stacks[0]
+def _image_keys(entry: dict[str, Any], aliases: list[PurePosixPath], count: int, path: Path) -> np.ndarray | None:
+    def listed(wanted: str) -> np.ndarray | None:
+        for name in (name for name in entry if base_name(name) == wanted):
+            if (size := entry[name].size) == count:
+                require_sources(entry[name], path)
+                return np.ravel(entry[name]).astype(int)
+            if PurePosixPath(name).with_name("data") in aliases:
+                raise MarpipeError(f"{path} holds {count} images, but its {wanted} lists {size}. Export it again.")
+        return None
+
+    keys, control = listed(_KEY), listed(_CONTROL)
+    if keys is None or control is None:
+        return control if keys is None else keys
+    return np.where(control == _ALIGNMENT, _ALIGNMENT, keys)
 
 
-def _base(name: str) -> str:
-    return PurePosixPath(name).name.lower()
-
-
-def _dataset(path: Path, name: str, stored: tuple[int, ...], indices: Sequence[int] | None = None) -> Images:
+def _dataset(path: Path, name: str, stored: tuple[int, ...], indices: Sequence[int] | None) -> Images:
     require_within_limits(shape := stack_shape(stored, path), path)
     require_loadable(shape[1:], path)
     indices = range(shape[0]) if indices is None else indices

@@ -26,7 +26,7 @@ class Images:
     path: Path
     shape: tuple[int, int, int]
     load: Callable[[], Iterable[np.ndarray]]
-    values: Values | Literal["logarithms"] | None = None
+    values: Values | Literal["logarithms", "processed", "inverted"] | None = None
     pixel_mm: tuple[float, float] | None = None  # row, column
     placement: np.ndarray | None = None  # the 3 x 3 map from (column, row, 1) to mm on the detector, as in RTK
     flat: "Images | None" = None
@@ -35,6 +35,8 @@ class Images:
     water_per_mm: float = WATER_PER_MM
     notes: tuple[str, ...] = ()  # they reach reports, so they name no file
     gap: str = ""  # where the files' numbers skip, for when the count of views is wrong
+    any_order: bool = False  # of the axes, as in MATLAB's files
+    oriented: bool = False  # turned or flipped since they were read
 
     def __post_init__(self) -> None:
         require_within_limits(self.shape, self.path)

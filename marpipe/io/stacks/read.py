@@ -3,21 +3,20 @@
 import glob
 from collections.abc import Collection
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
 from marpipe.core.errors import MarpipeError
 from marpipe.core.files import PathOrText
 from marpipe.core.stage import stage
 from marpipe.io.images import require_readable
-from marpipe.io.limits import require_loadable
 from marpipe.io.projections import holds_projections, open_projections
+from marpipe.io.stacks.axes import Axes, reordered
 from marpipe.io.stacks.folder import open_series
-from marpipe.io.stacks.formats import Layout, open_file
+from marpipe.io.stacks.formats import open_file
 from marpipe.io.stacks.images import Images
+from marpipe.io.stacks.raw import Layout
 
 RawShape = tuple[PositiveInt, PositiveInt] | tuple[PositiveInt, PositiveInt, PositiveInt]
 
@@ -33,21 +32,28 @@ def read_images(
     raw_type: str | None = None,
     raw_header_bytes: NonNegativeInt = 0,
     sinograms: bool = False,
+    axes: Axes | None = None,
+    inverted: bool = False,
 ) -> Images:
     """Open projection images: a folder, a pattern such as `scan/view_*.tif`, or one file that holds them all.
 
-    The formats are TIFF, PNG, DICOM, NPY, NPZ, MetaImage, NRRD, NIfTI, HDF5 and raw. Files are taken in the order of
-    the numbers in their names, and DICOM by instance number. The pixels are read when they are used.
+    The formats are TIFF, PNG, DICOM, HIS, NPY, NPZ, MetaImage, NRRD, NIfTI, HDF5, MATLAB and raw. Files are taken in
+    the order of the numbers in their names, and DICOM by instance number. The pixels are read when they are used.
 
     flat: images of the open beam, in any of the same forms. They may lie in the views' folder.
     dark: images with the beam off.
-    dataset: the array to read, in an HDF5 or NPZ file that holds several.
+    dataset: the array to read, in an HDF5, NPZ or MATLAB file that holds several.
     raw_shape: (rows, columns) or (views, rows, columns) of raw files.
     raw_type: their NumPy type, such as `uint16`, `float32`, or `>u2` for big-endian.
     raw_header_bytes: what to skip at the start of each raw file.
     sinograms: the stack's axes are row, view, column, as in ASTRA.
+    axes: where the stack has its views, rows and columns. MATLAB's usual (row, column, view) is "201". Without it,
+        `make_scan` gives a MATLAB array the order that fits the geometry.
+    inverted: the stored values are the largest number of their type minus the counts.
     """
-    layout = Layout(dataset, raw_shape, raw_type, raw_header_bytes)
+    if sinograms and axes:
+        raise MarpipeError("--sinograms is the same as --axes 102. Give only one of the two.")
+    layout = Layout(dataset, raw_shape, raw_type, raw_header_bytes, inverted)
     fields = {name: place for name, place in (("flat", flat), ("dark", dark)) if place}
     images = _open(path, layout, [file for place in fields.values() for file in _files(place)])
     if raw_shape and len(raw_shape) == 3 and images.shape != raw_shape:
@@ -55,12 +61,9 @@ def read_images(
             f"{path} holds {len(images)} images, but the raw shape says {raw_shape[0]}. "
             "It is cut short, or --raw-shape or --raw-type is wrong."
         )
-    if sinograms:
-        require_loadable(images.shape, images.path)
-        rows, views, columns = images.shape
-        images = Images(images.path, (views, rows, columns), partial(_swapped, images), notes=images.notes)
     opened = {name: _open(place, replace(layout, dataset=None)) for name, place in fields.items()}
-    return replace(images, flat=opened.get("flat", images.flat), dark=opened.get("dark", images.dark))
+    images = replace(images, flat=opened.get("flat", images.flat), dark=opened.get("dark", images.dark))
+    return reordered(images, axes or "102") if axes or sinograms else images
 
 
 def _open(path: Path, layout: Layout, skip: Collection[Path] = ()) -> Images:
@@ -74,7 +77,3 @@ def _files(path: Path) -> list[Path]:
         return [Path(match) for match in matches]
     require_readable(path)
     return list(path.iterdir()) if path.is_dir() else [path]
-
-
-def _swapped(images: Images) -> np.ndarray:
-    return images.numpy().swapaxes(0, 1)

@@ -1,0 +1,1 @@
+"""The settings that laboratory scanners save beside their views."""
