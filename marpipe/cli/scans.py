@@ -1,7 +1,7 @@
 """The commands that look at a user's own scan as it is."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -10,6 +10,9 @@ from marpipe.cli.options import Device, Overwrite
 from marpipe.cli.scan_options import GEOMETRY_HELP, PixelMm, ScanOptions, numbers, text, with_scan_options
 from marpipe.cli.scan_outputs import claimed_outputs
 from marpipe.core.files import user_path
+
+if TYPE_CHECKING:
+    from marpipe.core.data import Projections
 
 SCAN = typer.Argument(help="A folder of images, a pattern in quotes, or one file of all views.", show_default=False)
 Out = Annotated[Path, text("VOLUME", "A .nii, .nii.gz, .nrrd, .mha or .tif file, or a folder for DICOM.")]
@@ -36,7 +39,7 @@ def reconstruct(
     """Reconstruct a scan by FDK, with no correction."""
     grid = voxel_grid(shape, spacing_mm)
     with claimed_outputs(options.inputs(scan), [out], overwrite=overwrite), marpipe.use_device(device):
-        measured = marpipe.check_geometry(options.load(scan), fix=calibrate)
+        measured = checked_scan(scan, options, calibrate)
         volume = marpipe.fdk(measured, filter=filter, **grid)
         marpipe.write_volume(volume, out, unit=unit, overwrite=overwrite)
     finish(f"{out}: {volume.grid}", measured.notes)
@@ -81,6 +84,13 @@ def geometry(
         typer.echo(f"Wrote {marpipe.draw_geometry(scanner, out, overwrite=overwrite)}")
 
 
+def checked_scan(scan: Path, options: ScanOptions, calibrate: bool) -> "Projections":
+    """A scanner's own file often lacks the axis's place, so it is always fitted there."""
+    from marpipe.io.scanners.find import uses_scanner_file
+
+    return marpipe.check_geometry(options.load(scan), fix=calibrate or uses_scanner_file(scan, options.geometry))
+
+
 def voxel_grid(shape: str | None, spacing_mm: str | None) -> dict[str, Any]:
     """`--shape` and `--spacing-mm` as a stage's settings."""
     return {"shape": numbers(shape, "--shape", (3,)), "spacing_mm": numbers(spacing_mm, "--spacing-mm", (1, 3))}
@@ -88,7 +98,7 @@ def voxel_grid(shape: str | None, spacing_mm: str | None) -> dict[str, Any]:
 
 def finish(written: str, notes: tuple[str, ...]) -> None:
     """Warnings come last, where progress cannot scroll them away."""
-    typer.echo(f"Wrote {written}")
+    typer.echo(f"Wrote {typer.format_filename(written)}")
     for note in notes:
         if note.startswith("Warning"):
             typer.echo(note, err=True)

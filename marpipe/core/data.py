@@ -11,6 +11,7 @@ from marpipe.core.display import Picture, card
 from marpipe.core.errors import MarpipeError
 from marpipe.core.geometry import Geometry
 from marpipe.core.grid import Grid, Triple
+from marpipe.core.source import Source
 
 WATER_PER_MM = 0.02
 AIR_HU = -1000.0
@@ -23,6 +24,7 @@ class Volume:
     `to_patient` is the 4 x 4 map from the scanner's (x, y, z, 1) to the LPS frame of the file that the volume came
     from. `real_z_mm` is the span of real slices, where a limb was extended past the cut ends of its CT.
     `water_per_mm` is the attenuation that 0 HU stands for, which a reconstruction takes from its scan.
+    `source` is how it lay in that file, which `with_hu` keeps and `write_volume` restores.
     """
 
     hu: torch.Tensor
@@ -30,6 +32,7 @@ class Volume:
     to_patient: np.ndarray | None
     real_z_mm: tuple[float, float] | None
     water_per_mm: float
+    source: Source | None
 
     def __init__(
         self,
@@ -40,12 +43,14 @@ class Volume:
         to_patient: np.ndarray | None = None,
         real_z_mm: tuple[float, float] | None = None,
         water_per_mm: float = WATER_PER_MM,
+        source: Source | None = None,
     ) -> None:
         self.hu = as_finite_tensor(hu, "The volume")
         self.grid = Grid(self.hu.shape, spacing_mm, center_mm)
         self.to_patient = to_patient
         self.real_z_mm = real_z_mm
         self.water_per_mm = _checked_water(water_per_mm)
+        self.source = source
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -64,6 +69,7 @@ class Volume:
             to_patient=self.to_patient,
             real_z_mm=self.real_z_mm,
             water_per_mm=self.water_per_mm,
+            source=self.source,
         )
 
     def numpy(self) -> np.ndarray:

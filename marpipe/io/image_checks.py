@@ -3,7 +3,11 @@
 import gzip
 import math
 import os
+import re
 import struct
+import zlib
+from contextlib import suppress
+from io import BufferedIOBase
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +18,24 @@ from marpipe.io.text_headers import text_header
 _HEADER_BYTES, _WRITTEN_HEADER_BYTES = 348, 352  # NIfTI's, and with the four bytes that say it has no extension
 _CHUNK_BYTES = 2**20
 _FLOAT_TYPES = {16: "f4", 64: "f8"}
+_UNSUPPORTED = {  # valid files that ITK cannot read, by how they start
+    rb"....n[+i]2\0": "NIfTI-2, which is not supported. Save it as NIfTI-1",
+    rb"NRRD.*\nencoding: *(bzip2|bz2)": "NRRD in bzip2, which is not supported. Save it with gzip or uncompressed",
+}
+
+
+def require_supported(path: Path) -> None:
+    """Tell a variant of a format that cannot be read from a damaged file."""
+    with suppress(OSError, EOFError, zlib.error), _unpacked(path) as file:
+        start = file.read(2**16)
+        for pattern, words in _UNSUPPORTED.items():
+            if re.match(pattern, start, re.DOTALL | re.IGNORECASE):
+                raise MarpipeError(f"{path} is {words}.")
 
 
 def check_nifti(path: Path) -> None:
     """ITK reads missing voxels and NaNs as zero, which in a CT is water, and drops the shear of a tilted gantry."""
-    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+    with _unpacked(path) as file:
         header = file.read(_HEADER_BYTES)
         order = "<" if int.from_bytes(header[:4], "little") == _HEADER_BYTES else ">"
         axes, *sizes = struct.unpack_from(order + "8h", header, 40)
@@ -61,6 +78,12 @@ def is_sheared(axes: np.ndarray) -> bool:
 def require_finite(values: np.ndarray, path: Path) -> None:
     """Refuse a file's NaNs and infinities."""
     _refuse_not_finite(_count_not_finite(values), path)
+
+
+def _unpacked(path: Path) -> BufferedIOBase:
+    with path.open("rb") as file:
+        is_gzip = file.read(2) == b"\x1f\x8b"
+    return gzip.open(path) if is_gzip else path.open("rb")
 
 
 def _count_not_finite(values: np.ndarray) -> int:

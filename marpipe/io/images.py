@@ -5,8 +5,8 @@ import struct
 import sys
 import threading
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING
@@ -14,9 +14,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from marpipe.core.errors import MarpipeError
-from marpipe.io.image_checks import check_nifti, holds_all
+from marpipe.io.containers import suffix_by_content
+from marpipe.io.file_names import fits_in_header, plain_path
+from marpipe.io.image_checks import check_nifti, holds_all, require_supported
 from marpipe.io.limits import require_loadable
-from marpipe.io.text_headers import DETACHED_SUFFIXES, check_data_length, check_metaimage, check_nrrd
+from marpipe.io.text_headers import DETACHED_SUFFIXES, check_data_length, check_metaimage, check_nrrd, is_detached
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
@@ -28,6 +30,7 @@ _FORMATS = {
     **dict.fromkeys((".mha", ".mhd"), ("MetaImageIO", check_metaimage)),
 }
 IMAGE_SUFFIXES = tuple(_FORMATS)
+_ATTACHED = {".nhdr": ".nrrd", ".mhd": ".mha"}
 _TYPED = (
     " A typed header needs decimal points, numbers without units, no byte-order mark, no spaces at the ends of "
     "lines, and a line break after the last."
@@ -40,13 +43,14 @@ def read_header(path: Path) -> "sitk.ImageFileReader | None":
     """An image's header alone, or None where the file has none that can be read."""
     import SimpleITK as sitk
 
-    header = sitk.ImageFileReader()
-    header.SetImageIO(_format(path)[0])
-    header.SetFileName(str(path))
+    require_supported(path)
+    header, suffix = sitk.ImageFileReader(), _format(path)
     try:
-        with silenced():
+        header.SetImageIO(_FORMATS[suffix][0])
+        with _for_itk(path, suffix) as plain, silenced():
+            header.SetFileName(str(plain))
             header.ReadImageInformation()
-    except RuntimeError:
+    except (RuntimeError, OSError, KeyError):
         return None
     return header
 
@@ -56,22 +60,22 @@ def read_image(path: Path, shape: Sequence[int] | None = None) -> "sitk.Image":
     import SimpleITK as sitk
 
     require_readable(path)
-    (reader, check), detached = _format(path), path.suffix.lower() in DETACHED_SUFFIXES
+    suffix = _format(path)
     if shape is None and (header := read_header(path)):
         shape = header.GetSize()[::-1]
     if shape is not None:
         require_loadable(shape, path)
     try:
-        if check:
-            check(path)
-        with silenced():
-            image = sitk.ReadImage(path, imageIO=reader)
+        reader, check = _FORMATS[suffix]
+        check(path)
+        with _for_itk(path, suffix) as plain, silenced():
+            image = sitk.ReadImage(plain, imageIO=reader)
     except (RuntimeError, EOFError, OSError, LookupError, ValueError, struct.error, zlib.error):
         raise MarpipeError(
             f"Cannot read {path}: it is damaged, cut short, without its data file, or not in the format that its name "
-            f"says ({', '.join(IMAGE_SUFFIXES)}, or else DICOM). Copy or export it again.{_TYPED * detached}"
+            f"says ({', '.join(IMAGE_SUFFIXES)}). Copy or export it again.{_TYPED * (suffix in DETACHED_SUFFIXES)}"
         ) from None
-    if detached:
+    if suffix not in NIFTI_SUFFIXES:
         check_data_length(path, _pixel_bytes(image))
     return image
 
@@ -88,11 +92,15 @@ def save_image(image: "sitk.Image", scratch: Path) -> None:
     """Write an image inside an `atomic_path` block, which reports the failure."""
     import SimpleITK as sitk
 
+    suffix = _suffix(scratch)
+    # A header that could not name its data file holds the data itself, as both formats allow.
+    written = scratch if fits_in_header(scratch.name) else scratch.with_name(f"image{_ATTACHED.get(suffix, suffix)}")
     try:
-        with silenced():
-            sitk.WriteImage(image, scratch)
-        if not holds_all(scratch, _pixel_bytes(image)):
+        with plain_path(written, _suffix(written)) as plain, silenced():
+            sitk.WriteImage(image, plain)
+        if not holds_all(written, _pixel_bytes(image)):
             raise OSError  # ITK's writers do not all notice a full disk
+        written.rename(scratch)
     except (RuntimeError, OSError):
         raise OSError("it could not be stored whole; the disk may be full") from None
 
@@ -130,6 +138,14 @@ def _pixel_bytes(image: "sitk.Image") -> int:
     return image.GetNumberOfPixels() * image.GetNumberOfComponentsPerPixel() * image.GetSizeOfPixelComponent()
 
 
-def _format(path: Path) -> tuple[str, Callable[[Path], None] | None]:
-    """ITK's reader and our check. A name without a known suffix is taken for DICOM, which often has none."""
-    return next((how for suffix, how in _FORMATS.items() if path.name.lower().endswith(suffix)), ("GDCMImageIO", None))
+def _suffix(path: Path) -> str:
+    return next((suffix for suffix in IMAGE_SUFFIXES if path.name.lower().endswith(suffix)), "")
+
+
+def _format(path: Path) -> str:
+    """The suffix that fits the content, or else the file's own."""
+    return found if (found := suffix_by_content(path)) in _FORMATS else _suffix(path)
+
+
+def _for_itk(path: Path, suffix: str) -> AbstractContextManager[Path]:
+    return plain_path(path, suffix, with_neighbours=suffix not in NIFTI_SUFFIXES and is_detached(path))

@@ -1,8 +1,9 @@
 """NRRD's and MetaImage's headers, which people also type by hand, for the faults that ITK passes over in silence."""
 
+import math
 import re
 import zlib
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from pathlib import Path
 
 from marpipe.core.errors import MarpipeError
@@ -39,6 +40,7 @@ def check_metaimage(path: Path) -> None:
                 f"{path}: MetaImage readers would skip {key}. Write it in that letter case, with no comment line or "
                 "byte-order mark before it."
             )
+    _check_file_count(path)
     if _fields(path).get("CompressedData", "").lower() == "true":
         _verify_checksum(path)
 
@@ -58,9 +60,12 @@ def check_data_length(path: Path, pixel_bytes: int) -> None:
 
 def data_file(path: Path) -> Path | None:
     """The one other file that holds a header's pixels, if there is such a file."""
-    fields = _fields(path)
-    name = next((fields[key] for key in ("ElementDataFile", "data file", "datafile") if key in fields), "")
-    return file if (file := path.parent / name).is_file() else None
+    return file if is_detached(path) and (file := path.parent / _data_name(path)).is_file() else None
+
+
+def is_detached(path: Path) -> bool:
+    """Whether a header's pixels lie in other files, whatever its suffix."""
+    return _data_name(path).upper() not in ("", "LOCAL")
 
 
 def text_header(path: Path) -> bytes:
@@ -76,11 +81,17 @@ def text_header(path: Path) -> bytes:
 
 
 def _is_nrrd(path: Path) -> bool:
-    return path.suffix.lower() in (".nrrd", ".nhdr")
+    with path.open("rb") as file:
+        return b"NRRD" in file.read(7)  # after a byte-order mark too
+
+
+def _data_name(path: Path) -> str:
+    fields = _fields(path)
+    return next((fields[key] for key in ("ElementDataFile", "data file", "datafile") if key in fields), "")
 
 
 def _lines(path: Path) -> list[str]:
-    return text_header(path).decode(errors="replace").splitlines()
+    return [line.decode(errors="surrogateescape") for line in text_header(path).splitlines()]
 
 
 def _fields(path: Path) -> dict[str, str]:
@@ -88,9 +99,38 @@ def _fields(path: Path) -> dict[str, str]:
     return {name.strip(): value.strip() for name, _, value in lines}
 
 
+def _check_file_count(path: Path) -> None:
+    """Where a list or a pattern names too few files, ITK leaves the other slices as it found them in memory."""
+    fields = _fields(path)
+    data, sizes = fields["ElementDataFile"], [int(size) for size in fields["DimSize"].split()]
+    if listed := re.match(r"LIST\s*(\d?)", data):
+        axes = int(listed[1] or 0) or len(sizes) - 1
+        if axes >= len(sizes):
+            raise MarpipeError(f"{path} lists files of {axes} axes, which is not supported. List one file a slice.")
+        ended_lines = path.read_bytes()[len(text_header(path)) :].split(b"\n")[:-1]
+        named, needed = len(list(takewhile(bytes.strip, ended_lines))), math.prod(sizes[axes:])
+        remedy = "List each on a line of its own, with a line break after the last."
+    elif "%" in data:
+        named, needed = _pattern_count(data.split()[1:], sizes[-1]), sizes[-1]
+        remedy = "After the pattern, give the first number, the last one and a positive step."
+    else:
+        return
+    if named < needed:
+        raise MarpipeError(f"{path} names {named} data file(s), but its DimSize needs {needed}. {remedy}")
+
+
+def _pattern_count(words: list[str], slices: int) -> int:
+    """As MetaIO counts. Without a step, it divides the span by the count of slices, and a step of 0 aborts it."""
+    if len(words) < 2:
+        return slices
+    first, last, *stated = map(int, words[-3:])
+    step = stated[0] if stated else (last - first) // slices
+    return len(range(first, last + 1, step)) if step > 0 else 0
+
+
 def _verify_checksum(path: Path) -> None:
     either_wrapper = zlib.MAX_WBITS | 32
     if file := data_file(path):
         zlib.decompress(file.read_bytes(), either_wrapper)
-    elif path.suffix.lower() not in DETACHED_SUFFIXES:  # whose data may be a pattern that names many files
+    elif not is_detached(path):  # whose data may be a pattern that names many files
         zlib.decompress(memoryview(path.read_bytes())[len(text_header(path)) :], either_wrapper)

@@ -139,7 +139,7 @@ def test_an_export_with_clutter_reads_like_the_clean_series(tmp_path):
 
 @pytest.mark.parametrize(
     ("heights", "cause"),
-    [([0, 2, 6, 8, 10], "missing between"), ([0, 2, 2, 4], "same position"), ([0], "single 2D"), ([], "no DICOM")],
+    [([0, 2, 6, 8, 10], "missing between"), ([0, 2, 2, 4], "same position"), ([], "no DICOM")],
 )
 def test_a_broken_stack_is_named(tmp_path, heights, cause):
     write_series(tmp_path, heights)
@@ -162,6 +162,8 @@ def test_a_damaged_last_slice_is_not_skipped(tmp_path, kept):
         mp.read_volume(tmp_path)
 
 
-def test_one_slice_points_to_its_folder(tmp_path):
-    with pytest.raises(mp.MarpipeError, match="folder of all its slices"):
-        mp.read_volume(write_series(tmp_path, [0, 2])[0])
+def test_one_slice_is_a_volume_and_points_to_its_folder(tmp_path, capfd):
+    volume = mp.read_volume(write_series(tmp_path, [0, 3])[1])
+    assert volume.grid == mp.Grid((1, ROWS, COLUMNS), (2, ROW_MM, COLUMN_MM))
+    assert np.array_equal(volume.numpy(), expected_hu(volume))
+    assert "folder of all its slices" in capfd.readouterr().err
