@@ -32,6 +32,14 @@ def test_a_cts_streaks_are_halved_and_its_metal_is_kept(pinned, pins, views, ker
     assert (corrected.hu == ct.hu)[metal].all()
 
 
+@pytest.mark.parametrize("axis", [1, 2])
+def test_the_scanners_axis_need_not_be_z(pinned, axis):
+    ct, _ = pinned(BESIDE_BONE, 180, filter="hann")
+    steps = mp.volume_correction_steps(mp.Volume(ct.hu.movedim(0, axis), ct.spacing_mm))
+    assert f"turned about {'zyx'[axis]}" in steps.notes[0]
+    assert steps.volume.hu.movedim(axis, 0).numpy() == pytest.approx(mp.correct_volume(ct).numpy(), abs=0.1)
+
+
 def test_a_ct_clipped_to_twelve_bits_is_corrected_and_keeps_its_padding(pinned):
     ct, error = pinned(BESIDE_BONE, 180, filter="hann")
     hu = ct.hu.clamp(-1024, 3071)
