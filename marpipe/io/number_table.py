@@ -74,7 +74,8 @@ def number_in(cell: str) -> float | None:
 def is_heading(line: str) -> bool:
     """Whether a line starts with a word and holds few numbers. A malformed number, as `(1.5)`, is no word."""
     cells = _CELL.findall(line)
-    starts_right = _WORD.fullmatch(cells[0]) or _OTHER_TITLE.fullmatch(cells[0])
+    first = next((cell for cell in cells if cell != "-"), "")  # as in a row of units
+    starts_right = _WORD.fullmatch(first) or _OTHER_TITLE.fullmatch(first)
     numbers = sum(number_in(cell) is not None for cell in cells)
     return bool(starts_right) and 2 * numbers <= len(cells) and not _ENDS_NO_HEADING.fullmatch(cells[-1])
 

@@ -165,7 +165,8 @@ def _place(image: "sitk.Image", geometry: Geometry) -> None:
 
 def _stored_fields(path: Path) -> dict[str, Any] | None:
     if path.name.lower().endswith(WITH_SIDECAR):
-        fields = json.loads(_sidecar(path).read_bytes()) if _sidecar(path).exists() else {}
+        with reading(sidecar := _sidecar(path)):
+            fields = json.loads(sidecar.read_bytes()) if sidecar.exists() else {}
         return fields if fields.get("fingerprint") == _fingerprint(path) else None
     match format_of(path) if path.is_file() else None:
         case "NPZ":

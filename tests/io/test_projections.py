@@ -1,10 +1,12 @@
 import json
+import os
 
 import numpy as np
 import pytest
 import SimpleITK as sitk
 
 import marpipe as mp
+from marpipe.io.footprint import files_read
 from marpipe.io.projections import holds_projections
 
 NOTES = ('120 kVp, "noisy" = 5 µm', "C:\\new\\scan\nsecond line ")
@@ -66,3 +68,11 @@ def test_a_newer_or_lost_sidecar_is_named(tmp_path):
     sidecar.unlink()
     with pytest.raises(mp.MarpipeError, match=r"scan\.nii\.gz\.json is not beside it"):
         mp.read_projections(path)
+
+
+@pytest.mark.parametrize("suffix", [".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd", ".npz", ".npy", ".tif", ".h5"])
+@pytest.mark.parametrize("name", [os.fsdecode(b"M\xfcller"), " a%d [1]*\\\n", "膝"])
+def test_any_name_is_written_and_read_back(tmp_path, suffix, name):
+    path = mp.write_projections(make_scan(), tmp_path / name / f"{name}{suffix}")
+    assert np.array_equal(mp.read_projections(path).numpy(), make_scan().numpy())
+    assert path in set(files_read([path]))

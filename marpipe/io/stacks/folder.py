@@ -104,9 +104,13 @@ def _kinds(files: list[Path], layout: Layout) -> dict[Path, str]:
     for file in files:
         require_readable(file)
     kinds = {file: kind for file in files if (kind := format_of(file, layout))}
-    raw_suffixes = {*RAW_SUFFIXES, *(file.suffix.lower() for file in kinds if kinds[file] == "raw")}
-    raw = [file for file in files if layout.raw_shape and (file.suffix.lower() in raw_suffixes or not kinds)]
-    return dict(sorted((dict.fromkeys(raw, "raw") | kinds).items()))
+    if not layout.raw_shape:
+        return kinds
+    fitting = {file.suffix.lower() for file, kind in kinds.items() if kind == "raw"}
+    for file in files:
+        if file.suffix.lower() in fitting or (file not in kinds and file.suffix.lower() in RAW_SUFFIXES):
+            kinds[file] = "raw"
+    return dict(sorted(kinds.items())) or dict.fromkeys(files, "raw")
 
 
 def _stem(file: Path) -> str:

@@ -28,6 +28,7 @@ def open_itk(path: Path) -> Images:
 def required_header(path: Path) -> "sitk.ImageFileReader":
     """The header, inside a `reading` block."""
     if (header := read_header(path)) is None:
+        read_image(path)  # which names the cause
         raise ValueError
     return header
 
