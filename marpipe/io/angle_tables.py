@@ -1,6 +1,7 @@
 """Each view's angle from a list, or from a table that numbers its lines or names its columns."""
 
 import csv
+import math
 import re
 from itertools import dropwhile, takewhile
 from pathlib import Path
@@ -16,7 +17,7 @@ _NAMES_INDEX = re.compile(r"\W*(view|index|frame|image|proj(ection)?)\W*", re.IG
 
 def read_angles(path: Path) -> np.ndarray:
     """From text, NPY or MATLAB. Of several columns, it is the one headed as the angle, or the one after the numbers."""
-    if (table := read_array(path, lambda shape: max(shape) == np.prod(shape) > 2)) is not None:
+    if (table := read_array(path, lambda shape: max(shape) == math.prod(shape) > 2)) is not None:
         return _unnamed_column(table, path)
     lines = _without_summary([(number, re.sub(r"^(\d+)\s*:", r"\1 ", line)) for number, line in read_lines(path)])
     headings = list(takewhile(is_heading, (line for _, line in lines)))

@@ -1,6 +1,7 @@
 """Triangle meshes, from STL, OBJ and PLY files."""
 
 from dataclasses import dataclass
+from io import BytesIO
 
 import numpy as np
 from pydantic import PositiveFloat
@@ -36,7 +37,8 @@ def read_mesh(path: PathOrText, *, mm_per_unit: PositiveFloat = 1) -> Mesh:
     if not path.is_file():
         raise MarpipeError(f"There is no file {path}. Check the path.")
     try:
-        loaded = trimesh.load_mesh(path, process=False, skip_materials=True)
+        stored = BytesIO(path.read_bytes())  # trimesh fails on a name that is not UTF-8
+        loaded = trimesh.load_mesh(stored, path.suffix[1:].lower(), process=False, skip_materials=True)
         triangles_mm = loaded.triangles * mm_per_unit
     except Exception as error:  # trimesh's parsers raise whatever a damaged file leads them to
         raise MarpipeError(f"Cannot read {path} as a mesh ({error}). Export it again.") from None

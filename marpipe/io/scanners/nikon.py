@@ -17,7 +17,8 @@ _TABLE_ENDINGS = (".ang", "_ctdata.txt")
 
 def read_nikon(settings: Settings, rows: int | None, columns: int | None) -> Turntable:
     """Older versions give the axis's shadow at the detector's top and bottom, newer ones its offset and roll."""
-    number, positive, count = (partial(read, SECTION) for read in (settings.number, settings.positive, settings.count))
+    number, positive = partial(settings.number, SECTION), partial(settings.positive, SECTION)
+    count = partial(settings.count, SECTION)
     if (unit := settings.text(SECTION, "Units")).lower() not in ("", "mm"):
         raise settings.error(SECTION, "Units", f"is '{unit:.30}'. Save the scan's settings in mm.")
     to_axis_mm, to_detector_mm = positive("SrcToObject"), positive("SrcToDetector")
