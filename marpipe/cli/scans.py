@@ -9,6 +9,7 @@ import marpipe
 from marpipe.cli.options import Device, Overwrite
 from marpipe.cli.scan_options import GEOMETRY_HELP, PixelMm, ScanOptions, numbers, text, with_scan_options
 from marpipe.cli.scan_outputs import claimed_outputs
+from marpipe.core.errors import MarpipeError
 from marpipe.core.files import user_path
 
 if TYPE_CHECKING:
@@ -56,10 +57,12 @@ def calibrate(
     from marpipe.io.geometry_writer import GEOMETRY_SUFFIXES
 
     with claimed_outputs(options.inputs(scan), [], [(out, GEOMETRY_SUFFIXES)], overwrite=overwrite):
-        fitted = marpipe.check_geometry(options.load(scan), fix=True).geometry
-        _print(marpipe.describe_geometry(fitted))
+        fitted = marpipe.check_geometry(options.load(scan), fix=True)
+        if fitted.notes[-1].endswith("Nothing was fitted."):
+            raise MarpipeError("No geometry fits this scan, so none is printed or written.")
+        _print(marpipe.describe_geometry(fitted.geometry))
         if out:
-            typer.echo(f"Wrote {marpipe.write_geometry(fitted, out, overwrite=overwrite)}")
+            typer.echo(f"Wrote {marpipe.write_geometry(fitted.geometry, out, overwrite=overwrite)}")
 
 
 def geometry(
@@ -85,10 +88,12 @@ def geometry(
 
 
 def checked_scan(scan: Path, options: ScanOptions, calibrate: bool) -> "Projections":
-    """A scanner's own file often lacks the axis's place, so it is always fitted there."""
+    """A scanner's own file often lacks the axis's place, so there it is fitted unasked."""
     from marpipe.io.scanners.find import uses_scanner_file
 
-    return marpipe.check_geometry(options.load(scan), fix=calibrate or uses_scanner_file(scan, options.geometry))
+    if not calibrate and uses_scanner_file(scan, options.geometry):
+        return marpipe.check_geometry(options.load(scan), fix="if-possible")
+    return marpipe.check_geometry(options.load(scan), fix=calibrate)
 
 
 def voxel_grid(shape: str | None, spacing_mm: str | None) -> dict[str, Any]:
