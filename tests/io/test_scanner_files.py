@@ -222,3 +222,9 @@ def test_a_walnut_as_published(tmp_path, turn_deg):
     row, column = pixel(geometry, 6, place).round().astype(int)
     np.testing.assert_allclose(geometry.sources[6], scanner.sources[2])
     assert images.numpy()[6, row, column] == upright[2, 6, 1]
+
+
+def test_a_comment_with_a_makers_key_makes_no_scanner_file(tmp_path):
+    scanner = mp.read_geometry("paper")
+    np.savetxt(tmp_path / "poses.txt", scanner.vectors, header="FDD = 1164\nObject to Source = 622", comments="% ")
+    assert mp.read_geometry(tmp_path / "poses.txt", rows=256, columns=256) == scanner

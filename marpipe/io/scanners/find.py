@@ -22,7 +22,7 @@ _START_BYTES = 2**16
 
 @dataclass(frozen=True)
 class _Maker:
-    mark: bytes  # how one of its file's lines starts
+    mark: bytes  # a section, and a key where other programs have that section too
     read: Callable[[Settings, int | None, int | None], Turntable]
     air: tuple[str, str]  # the section and the key
     prefix: tuple[str, str] | None = None  # of the views' names, if not the file's own
@@ -30,9 +30,9 @@ class _Maker:
 
 _MAKERS = {
     ".xtekct": _Maker(rb"\[XTekCT\]", nikon.read_nikon, (nikon.SECTION, "WhiteLevel"), (nikon.SECTION, "Name")),
-    ".pca": _Maker(rb"F[OD]D\s*=", phoenix.read_phoenix, ("Image", "FreeRay")),
+    ".pca": _Maker(rb"\[Geometry\].*\sF[OD]D\W", phoenix.read_phoenix, ("Image", "FreeRay")),
     ".log": _Maker(
-        rb"Object to Source",
+        rb"\[Acquisition\].*Object to Source",
         skyscan.read_skyscan,
         (skyscan.SECTION, "Reference Intensity"),
         (skyscan.SECTION, "Filename Prefix"),
@@ -111,6 +111,6 @@ def _maker_of(path: Path) -> _Maker | None:
     """By its lines, or else by a suffix that no other program uses."""
     with suppress(OSError), path.open("rb") as file:
         start = file.read(_START_BYTES)
-        marked = (maker for maker in _MAKERS.values() if re.search(rb"(?im)(^|\r)[^\w#\r\n]*" + maker.mark, start))
+        marked = (maker for maker in _MAKERS.values() if re.search(maker.mark, start, re.I | re.S))
         return next(marked, None if path.suffix.lower() == ".log" else _MAKERS.get(path.suffix.lower()))
     return None
