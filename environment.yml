@@ -22,7 +22,7 @@ dependencies:
   - pooch
   - psutil
   - pydantic>=2.12
-  - pydicom>=3
+  - pydicom>=3.0.1
   - pytorch>=2.6
   - pyyaml
   - rich>=14

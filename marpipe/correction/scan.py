@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from marpipe.core.data import AIR_HU, Projections, Trace, Volume, require_same_g
 from marpipe.core.device import compute_device
 from marpipe.core.display import Listed
 from marpipe.core.errors import MarpipeError
+from marpipe.core.files import PathOrText
 from marpipe.core.stage import stage
 from marpipe.core.transfer import move
 from marpipe.correction.tissue import without_metal
@@ -22,6 +24,11 @@ from marpipe.metal.fit import FittedMetal, confirmed_trace, fit_metal
 from marpipe.metal.learned import segment_learned, too_coarse
 from marpipe.metal.volume import metal_attenuation, metal_shares
 from marpipe.metal.votes import shadow
+from marpipe.models.conditional import ConditionalScore
+from marpipe.models.refiner import Refiner
+from marpipe.models.segmenter import MetalSegmenter
+from marpipe.models.shape import ShapeNetwork
+from marpipe.models.weights import file_in
 from marpipe.operators.backprojection import Shape, Spacing
 from marpipe.operators.memory import require_host_memory
 from marpipe.preprocess.contradictions import LARGEST_INTEGRAL
@@ -29,6 +36,7 @@ from marpipe.reconstruction.fdk import fdk
 from marpipe.reconstruction.ramp import Filter
 
 MOST_FILLED_PIXELS = 640  # along a side of the detector
+_MODELS = MetalSegmenter, ConditionalScore, Refiner, ShapeNetwork
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,6 +68,7 @@ def correct(
     shape: Shape | None = None,
     spacing_mm: Spacing | None = None,
     filter: Filter = "ram-lak",
+    weights: PathOrText | None = None,
 ) -> Volume:
     """Find the metal, fit it, inpaint its trace, reconstruct, and put the metal back. Without metal, this is plain FDK.
 
@@ -71,8 +80,9 @@ def correct(
     with_metal: false leaves the metal out.
     shape, spacing_mm: the volume's voxels (z, y, x). They default to the field of view.
     filter: of FDK; it trades sharpness for noise, from `ram-lak` to `hann`.
+    weights: a folder of files from `marpipe train`, which replace the shipped ones of the same names.
     """
-    chain = _Chain(_checked(scan, shape, spacing_mm), trace, metal, method)
+    chain = _Chain(_checked(scan, shape, spacing_mm), trace, metal, method, weights)
     tissue = fdk(chain.filled(), shape=shape, spacing_mm=spacing_mm, filter=filter)
     return chain.with_metal(tissue, chain.shares(tissue)) if with_metal else tissue
 
@@ -88,12 +98,13 @@ def correction_steps(
     shape: Shape | None = None,
     spacing_mm: Spacing | None = None,
     filter: Filter = "ram-lak",
+    weights: PathOrText | None = None,
 ) -> Correction:
     """`correct` with each step: `trace`, `filled`, `uncorrected`, `without_metal`, `metal`, `volume` and `notes`.
 
-    method, with_metal, shape, spacing_mm, filter: as in `correct`.
+    method, with_metal, shape, spacing_mm, filter, weights: as in `correct`.
     """
-    chain = _Chain(_checked(scan, shape, spacing_mm), trace, metal, method)
+    chain = _Chain(_checked(scan, shape, spacing_mm), trace, metal, method, weights)
     reconstruct = partial(fdk, shape=shape, spacing_mm=spacing_mm, filter=filter)
     filled = chain.filled()
     tissue = reconstruct(filled)
@@ -119,13 +130,19 @@ def fill_metal(scan: Projections, trace: Trace) -> Projections:
 
     Pixels beside the trace change too, by the glare and the scatter that the metal had withheld from them.
     """
-    return _Chain(_on_device(scan), trace, None, "score").filled()
+    return _Chain(_on_device(scan), trace, None, "score", None).filled()
 
 
 class _Chain:
     """A scan, its metal's trace and the metal's fit. Over 640 pixels along a side, the detector is binned for it."""
 
-    def __init__(self, scan: Projections, trace: Trace | None, drawn: Volume | None, method: str) -> None:
+    def __init__(
+        self, scan: Projections, trace: Trace | None, drawn: Volume | None, method: str, weights: Path | None
+    ) -> None:
+        if weights and not any(file_in(weights, model) for model in _MODELS):
+            names = ", ".join(f"{model.kind}.safetensors" for model in _MODELS)
+            raise MarpipeError(f"{weights} is no folder with one of {names}. Name the folder that training wrote.")
+        self.weights = weights
         self.inpaint: Callable[[Projections, Trace], Projections] | None = None
         if method not in ("score", "inpaint_score"):
             self.inpaint = find_inpainter(method)
@@ -139,7 +156,8 @@ class _Chain:
                 dilate(shadow(self.drawn.hu > 0, self.drawn.grid, scan.geometry), 1, axes=(1, 2)), scan.geometry
             )
         elif trace is None:
-            trace, scan = segment_learned(scan, margin_pixels=0), scan.with_values(scan.values, *too_coarse(scan))
+            trace = segment_learned(scan, margin_pixels=0, weights=file_in(weights, MetalSegmenter))
+            scan = scan.with_values(scan.values, *too_coarse(scan))
         require_same_geometry(scan, trace)
 
         self.scan, self.bin_size = scan, min(-(-max(scan.shape[1:]) // MOST_FILLED_PIXELS), *scan.shape[1:])
@@ -161,7 +179,7 @@ class _Chain:
                 raise MarpipeError(f"The method gave a {type(filled).__name__}. An inpainter must give Projections.")
             require_same_geometry(self.scan, filled)
             return filled
-        filled = without_metal(self.coarse, self.coarse_mask, self.fit)
+        filled = without_metal(self.coarse, self.coarse_mask, self.fit, self.weights)
         mask = self.trace.mask | (self._full_size(self.coarse_mask.float(), "nearest") > 0)
         beside = self.scan.values + self._full_size(filled.values - self.coarse.values, "nearest")
         uncertainty = None if filled.uncertainty is None else self._full_size(filled.uncertainty) * mask
@@ -172,7 +190,7 @@ class _Chain:
         if self.drawn is not None:
             shares = by_overlap(self.drawn.hu, self.drawn.grid, tissue.grid)
         elif self.fit and len(self.fit.voxels) and self.coarse_mask.any():
-            shares = self.fit.voxels.resampled(metal_shares(self.fit), tissue.grid)
+            shares = self.fit.voxels.resampled(metal_shares(self.fit, file_in(self.weights, ShapeNetwork)), tissue.grid)
         else:
             return torch.zeros_like(tissue.hu)
         return shares.to(tissue.hu.device).clamp_(0, 1).mul_(tissue.hu != AIR_HU)

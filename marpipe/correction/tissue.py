@@ -17,7 +17,7 @@ from marpipe.metal.veil import open_primary, primary_in, veil
 from marpipe.models.batches import view_batches
 from marpipe.models.conditional import ConditionalScore
 from marpipe.models.refiner import ERROR, Evidence, Refiner
-from marpipe.models.weights import trained
+from marpipe.models.weights import file_in, trained
 from marpipe.reconstruction.survey import noise_in_air
 
 # What a first inpainting counts for in the multi-view prior. With less, whatever the views disagree on piles up
@@ -37,18 +37,23 @@ class _Inpainting(NamedTuple):
     beyond_prior: Tensor
 
 
-def without_metal(scan: Projections, mask: Tensor, metal: FittedMetal, weights: Path | None = None) -> Projections:
+def without_metal(scan: Projections, mask: Tensor, metal: FittedMetal, weights: Path | None) -> Projections:
     """What the scanner would have read without the metal, glare and scatter included."""
-    evidence = gather_evidence(scan, mask, metal)
-    model, values = trained(Refiner, weights, mask.device), evidence.inpainted.clone()
-    for views in track(view_batches(mask), "Reading the rays through metal"):
+    evidence = gather_evidence(scan, mask, metal, file_in(weights, ConditionalScore))
+    return scan.with_values(refined(evidence, file_in(weights, Refiner)), uncertainty=evidence.deviation)
+
+
+def refined(evidence: Evidence, weights: Path | None = None) -> Tensor:
+    """The inpainted scan plus the refiner's correction, as a mean over mirror images."""
+    model, values = trained(Refiner, weights, evidence.mask.device), evidence.inpainted.clone()
+    for views in track(view_batches(evidence.mask), "Reading the rays through metal"):
         for axes in _MIRRORS:
             mirrored = Evidence(*(images.flip(axes) for images in evidence.select(views)))
             values[views] += model.correction(mirrored).flip(axes) / len(_MIRRORS)
-    return scan.with_values(values, uncertainty=evidence.deviation)
+    return values
 
 
-def gather_evidence(scan: Projections, mask: Tensor, metal: FittedMetal) -> Evidence:
+def gather_evidence(scan: Projections, mask: Tensor, metal: FittedMetal, score: Path | None = None) -> Evidence:
     """The inpainted scan, and all that bears on the inpainting's error.
 
     Beside the trace, the tissue's primary is P = (I - S) / T. That is what is inpainted, since only its line integrals
@@ -59,7 +64,7 @@ def gather_evidence(scan: Projections, mask: Tensor, metal: FittedMetal) -> Evid
     intensity, own_veil = (-scan.values).exp(), veil(scan.values, geometry, weights)
     shaded = primary_in(intensity, own_veil)
     beside = shaded / transmission(metal, scan, mask, -shaded.log(), polish=False).masked_fill_(mask, 1)
-    inpainting = _inpaint(scan.with_values(-(beside / open_primary(weights)).log()), mask)
+    inpainting = _inpaint(scan.with_values(-(beside / open_primary(weights)).log()), mask, score)
     primary = (-inpainting.values).exp() * open_primary(weights)
 
     passed = transmission(metal, scan, mask, -primary.log(), polish=True)
@@ -93,9 +98,9 @@ def gather_evidence(scan: Projections, mask: Tensor, metal: FittedMetal) -> Evid
     )
 
 
-def _inpaint(scan: Projections, mask: Tensor) -> _Inpainting:
+def _inpaint(scan: Projections, mask: Tensor, weights: Path | None) -> _Inpainting:
     """The score model on each view alone, then again with a multi-view prior that the first result anchors."""
-    model = trained(ConditionalScore, None, mask.device)
+    model = trained(ConditionalScore, weights, mask.device)
     alone, deviation = posterior_centre(model, condition_on(scan.values, mask, None), mirrors=1)
     alone = torch.where(mask, alone, scan.values)
     if scan.geometry.views < FEWEST_PRIOR_VIEWS:

@@ -10,7 +10,7 @@ from pathlib import Path
 from marpipe.core.errors import MarpipeError
 from marpipe.core.files import LOCK_SUFFIX, user_path
 from marpipe.io.containers import suffix_by_content
-from marpipe.io.dicom_writer import SLICE_PATTERN
+from marpipe.io.dicom.writer import SLICE_PATTERN
 from marpipe.io.projections import SCAN_SUFFIXES, WITH_SIDECAR
 from marpipe.io.scanners.find import is_scanner_file
 from marpipe.io.scanners.nikon import angle_tables

@@ -96,6 +96,11 @@ def weight_file(model_type: type[Model], path: Path | None = None) -> Path:
     return path or SHIPPED / f"{model_type.kind}.safetensors"
 
 
+def file_in(folder: Path | None, model_type: type[Model]) -> Path | None:
+    """The model's file, if the folder holds one under the name that `marpipe train` gives it."""
+    return folder and next(folder.glob(weight_file(model_type).name), None)
+
+
 def trained(model_type: type[M], path: Path | None, device: torch.device) -> M:
     """The model from a file, or the shipped one, ready to run. It stays loaded until its file changes."""
     file = weight_file(model_type, path).resolve()

@@ -11,11 +11,12 @@ credits:
   "*_vhf": Visible Human Female, courtesy of the U.S. National Library of Medicine.
   "*_nlm": A cadaver's head, courtesy of the U.S. National Library of Medicine.
   "*_lidc*": LIDC-IDRI, The Cancer Imaging Archive, CC BY 3.0. Armato et al. 2015, doi 10.7937/K9/TCIA.2015.LO9QL9SX.
-network: {widths: [48, 64, 80], blocks: [1, 1, 2]}
+network: {widths: [32, 48, 64], blocks: [1, 1, 2]}
 examples:
   count: 18000
   validation_count: 256
   side_pixels: 64
+  most_views: 180
   phantom_share: 0.25
   repeats: {"knee*": 5, "head*": 14, "chest*": 8, "shin*": 2}
 schedule: {minutes: 27, batch: 32, learning_rate: 0.008, piece_minutes: 9}

@@ -15,7 +15,8 @@ network: {widths: [16, 32, 48, 64], blocks: [1, 1, 1, 1]}
 examples:
   count: 1600
   validation_count: 32
-  side_pixels: 64
+  side_pixels: 48
+  most_views: 180
   phantom_share: 0.25
   repeats: {"knee*": 5, "head*": 14, "chest*": 8, "shin*": 2}
 schedule: {minutes: 25, batch: 4, learning_rate: 0.008, piece_minutes: 9}

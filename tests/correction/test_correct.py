@@ -3,6 +3,8 @@ import pytest
 import torch
 
 import marpipe as mp
+from marpipe.models.shape import ShapeNetwork
+from marpipe.models.weights import read_weights, weight_file, write_weights
 from marpipe.simulate.shapes import Bead, Screw
 
 
@@ -149,3 +151,12 @@ def test_nmar_carries_a_bones_shadow_across_the_trace_and_copes_with_air(limb, s
         fills = mp.inpaint_linear(scan, trace), mp.inpaint_nmar(scan, trace, smoothing_mm=0, bone_hu=600)
         linear, nmar = ((fill.values - scan.values).abs() for fill in fills)
         assert nmar.sum() < gain * linear.sum()
+
+
+def test_a_folder_of_weights_replaces_the_shipped_ones(screwed, tmp_path):
+    with pytest.raises(mp.MarpipeError, match=r"no folder with.*shape\.safetensors"):
+        mp.correct(screwed.scan, weights=tmp_path)
+    model, card = read_weights(ShapeNetwork, weight_file(ShapeNetwork))
+    model.unet.head.weight.data.zero_()  # even odds everywhere, so that no voxel is surely metal
+    write_weights(tmp_path / "shape.safetensors", model, card)
+    assert mp.correct(screwed.scan, screwed.trace, method="linear", weights=tmp_path).hu.max() < 3000

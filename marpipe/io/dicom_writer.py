@@ -1,1 +1,0 @@
-from marpipe.io.dicom.writer import SLICE_PATTERN as SLICE_PATTERN
