@@ -10,11 +10,13 @@ from torch.nn import functional
 from marpipe.core.data import Projections
 from marpipe.core.geometry import Geometry
 from marpipe.core.poses import Circle
+from marpipe.preprocess.detector import axis_image
 
 ANGLES, BANDS, MOST_COLUMNS = 180, 24, 384
 TALLEST = 0.1  # of the radius; farther from the plane, opposite rays part too much
 WIDEST_STEP = np.deg2rad(20)  # views farther apart are not interpolated
-LEAST_OVERLAP = 0.15  # of the most that any shift gives
+LEAST_PAIRS = 100
+MOST_ROLL_DEG = 4
 
 
 class OppositeRays:
@@ -33,10 +35,17 @@ class OppositeRays:
         self._values = functional.avg_pool2d(scan.values.detach(), tuple(bins.tolist())).cpu()
         self.step_mm = float(bins[1 - along] * pitches[1 - along])
         self.heights_mm = (np.arange(BANDS) - (BANDS - 1) / 2) * height_mm / BANDS
-        self._blur = max(1.5, counts[1 - along] / bins[1 - along] / 160)
+        self.shows_roll = bool(self.heights_mm[-1] * np.tan(np.deg2rad(MOST_ROLL_DEG)) > self.step_mm / 2)
+        self._columns = len(self._window[1 - along])
+        self.half_fan = self._strip(geometry.window(*self._window)) < self._columns / 4
 
-    def compare(self, geometry: Geometry) -> tuple[np.ndarray, np.ndarray]:
-        """For each band and each shift in steps, centred on none: the sums of a b and of (a a + b b) / 2.
+    def _strip(self, thinned: Geometry) -> float:
+        """How many steps the detector reaches past the axis on its nearer side."""
+        position = axis_image(thinned).position
+        return min(position, self._columns - 1 - position)
+
+    def compare(self, geometry: Geometry) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each band and each shift in steps, centred on none: the sums of a b, of (a a + b b) / 2, and of 1.
 
         Here a and b are the slopes across the two measurements, which a drifting tube and scatter hardly change.
         """
@@ -47,9 +56,23 @@ class OppositeRays:
         def paired(first: np.ndarray, second: np.ndarray) -> np.ndarray:
             return signal.fftconvolve(first[: ANGLES // 2], second[ANGLES // 2 :], axes=2).sum(axis=0, dtype=float)
 
-        overlap = paired(seen, seen).sum(axis=0)
-        enough = overlap > max(LEAST_OVERLAP * overlap.max(), 100)
-        return -paired(slopes, slopes) * enough, (paired(slopes**2, seen) + paired(seen, slopes**2)) / 2 * enough
+        pairs = paired(seen, seen)
+        enough = pairs.sum(axis=0) > LEAST_PAIRS
+        squares = (paired(slopes**2, seen) + paired(seen, slopes**2)) / 2
+        return -paired(slopes, slopes) * enough, squares * enough, pairs * enough
+
+    def spans_half_a_turn(self, geometry: Geometry) -> bool:
+        """Whether some views have others close to their opposite side, with small steps between those."""
+        angles = np.sort(np.angle(self._circle.flat(geometry.sources)))
+        scanned = np.diff(angles, append=angles[0] + 2 * np.pi) < WIDEST_STEP
+        opposite = np.searchsorted(angles, angles % (2 * np.pi) - np.pi) - 1
+        return bool(np.mean(scanned & scanned[opposite]) > 0.1)
+
+    def through_object(self, geometry: Geometry) -> np.ndarray:
+        """For each shift, whether the object is at least a quarter as thick where it puts the axis as anywhere."""
+        values, seen = self._parallel(geometry.window(*self._window))
+        thickness = (values * seen).sum(axis=(0, 1)) / seen.sum(axis=(0, 1)).clip(1)
+        return np.repeat(thickness > thickness.max() / 4, 2)[:-1]
 
     def attainable(self, geometry: Geometry) -> float:
         """The agreement between neighbouring bands, which noise lowers as much and a wrong geometry does not."""
@@ -60,9 +83,12 @@ class OppositeRays:
     def _slopes(self, geometry: Geometry) -> tuple[np.ndarray, np.ndarray]:
         from scipy import ndimage
 
-        values, seen = self._parallel(geometry.window(*self._window))
-        seen = ndimage.minimum_filter1d(seen, 2 * int(3 * self._blur + 0.5) + 1, mode="constant").astype(np.float32)
-        return ndimage.gaussian_filter1d(values, self._blur, order=1, truncate=3) * seen, seen
+        thinned = geometry.window(*self._window)
+        values, seen = self._parallel(thinned)
+        # The blur uses up the ends of the strip that both measurements share, which a half fan keeps narrow.
+        blur = np.clip(abs(self._strip(thinned)) / 6, 0.7, max(1.5, self._columns / 160))
+        seen = ndimage.minimum_filter1d(seen, 2 * int(3 * blur + 0.5) + 1, mode="constant").astype(np.float32)
+        return ndimage.gaussian_filter1d(values, blur, order=1, truncate=3) * seen, seen
 
     def _parallel(self, geometry: Geometry) -> tuple[np.ndarray, np.ndarray]:
         """The scan along angle, band and distance from the axis, and where it was measured."""

@@ -49,3 +49,49 @@ def test_the_measured_cylinder(shared):
     assert found.direction == "as given"
     # A search for the sharpest whole volume gives 2.1 unbinned pixels.
     assert found.offset_mm / 0.3703 == pytest.approx(2.1, abs=0.5)
+
+
+BODY = [((5, -3, 0), (92, 75, 1e5), 0.02), ((45, 20, 0), (20, 20, 1e5), 0.01), ((-30, -30, 0), (20, 20, 20), -0.01)]
+
+
+@pytest.mark.parametrize(
+    ("true_mm", "given_mm", "arc_deg"),
+    [(-116, -114, 360), (116, 115.4, 360), (-116, -110, -360), (120, 118, 360), (116, 0, 360), (116, 129, 360)],
+)
+def test_a_half_fan_is_fitted(scanner, exact_scan, true_mm, given_mm, arc_deg):
+    detector = {"rows": 4, "columns": 128, "pixel_mm": 2}
+    scan = mp.add_noise(
+        exact_scan(scanner(**detector, arc_deg=arc_deg, detector_offset_mm=(0, true_mm)), BODY), photons=1e6
+    )
+    given = mp.Projections(scan.values, scanner(**detector, detector_offset_mm=(0, given_mm)))
+    fitted = mp.check_geometry(given, fix=True)
+    np.testing.assert_allclose(fitted.geometry.vectors, scan.geometry.vectors, atol=0.2)  # a tenth of a pixel
+    assert "was fitted" in fitted.notes[-1] and "roll" not in fitted.notes[-1]  # four rows show none
+
+
+def test_a_half_fan_that_fits_is_kept(scanner, exact_scan):
+    scan = exact_scan(scanner(rows=4, columns=128, pixel_mm=2, detector_offset_mm=(0, 116)), BODY)
+    assert mp.check_geometry(mp.add_noise(scan, photons=1e6), fix=True).geometry is scan.geometry
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"arc_deg": 120}, "over 180 degrees"),
+        ({"views": 12}, "steps of under 20"),
+        ({"detector_offset_mm": (0, 125)}, "too few pixels past"),
+    ],
+)
+def test_what_cannot_be_fitted_is_refused_with_its_cause(scanner, exact_scan, changes, cause):
+    scan = exact_scan(scanner(**changes))
+    with pytest.raises(mp.MarpipeError, match=cause):
+        mp.check_geometry(scan, fix=True)
+    kept = mp.check_geometry(scan, fix="if-possible")
+    assert kept.geometry is scan.geometry and cause in kept.notes[-1]
+
+
+@pytest.mark.parametrize("turn_deg", [90, 270])
+def test_images_on_their_side_get_the_turn_that_mends_them(scanner, exact_scan, turn_deg):
+    scan = exact_scan(scanner(rows=48, columns=48, pixel_mm=5))
+    notes = mp.check_geometry(scan.with_values(np.rot90(scan.numpy(), -turn_deg // 90, (1, 2))), fix=True).notes
+    assert f"Add --turn-deg {turn_deg}," in notes[-1] and notes[-1].endswith("Nothing was fitted.")
