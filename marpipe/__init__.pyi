@@ -40,6 +40,7 @@ from .evaluate.scores import score_trace as score_trace
 from .evaluate.scores import score_volume as score_volume
 from .evaluate.sections import cut_sections as cut_sections
 from .evaluate.setting import describe_setting as describe_setting
+from .evaluate.volume_index import index_volumes as index_volumes
 from .inpaint.biharmonic import inpaint_biharmonic as inpaint_biharmonic
 from .inpaint.halo import remove_halo as remove_halo
 from .inpaint.linear import inpaint_linear as inpaint_linear
@@ -97,6 +98,7 @@ from .preprocess.geometry_summary import describe_geometry as describe_geometry
 from .preprocess.geometry_summary import draw_geometry as draw_geometry
 from .preprocess.load import load_scan as load_scan
 from .preprocess.load import make_scan as make_scan
+from .preprocess.rings import remove_rings as remove_rings
 from .preprocess.thinning import thin_geometry as thin_geometry
 from .reconstruction.fdk import fdk as fdk
 from .simulate.anatomy import load_anatomy as load_anatomy

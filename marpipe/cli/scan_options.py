@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from marpipe.core.data import Projections
 
 GEOMETRY_HELP = (
-    "YAML; 3x4 matrices or ASTRA vectors as text or NPY; CONRAD's or RTK's file; "
+    "YAML; a scanner's .xtekct, .pca or .log; 3x4 matrices or ASTRA vectors as text or NPY; CONRAD's or RTK's file; "
     f"or one of: {', '.join(shipped('geometry'))}."
 )
 
@@ -44,9 +44,12 @@ class ScanOptions:
     bin_pixels: Annotated[int, text("N", "Join N x N pixels.")] = 1
     crop_pixels: Annotated[int, text("N", "Leave out a border of N pixels.")] = 0
     every_view: Annotated[int, text("N", "Use one view in N.")] = 1
+    remove_rings: Annotated[bool, typer.Option("--remove-rings", help="Even out the pixels' gains.")] = False
     water_per_mm: Annotated[float | None, text("MU", "The attenuation that is 0 HU. The default is 0.02.")] = None
-    dataset: Annotated[str | None, text("NAME", "The stack in an HDF5 or NPZ file.")] = None
+    dataset: Annotated[str | None, text("NAME", "The stack in an HDF5, NPZ or MATLAB file.")] = None
     sinograms: Annotated[bool, typer.Option("--sinograms", help="The axes are row, view, column.")] = False
+    axes: Annotated[str | None, text("012|201|...", "Where a stack has its views, rows and columns.")] = None
+    inverted: Annotated[bool, typer.Option("--inverted", help="Stored values fall as the counts rise.")] = False
     raw_shape: Annotated[str | None, text("[VIEWS,]ROWS,COLUMNS", "The shape of raw files.")] = None
     raw_type: Annotated[str | None, text("TYPE", "Their type: uint16, float32, '>u2' for big-endian.")] = None
     raw_header_bytes: Annotated[int, text("N", "What to skip at the start of each.")] = 0
@@ -57,6 +60,7 @@ class ScanOptions:
     def load(self, path: Path) -> "Projections":
         """The scan, after saying what was assumed in reading it."""
         from marpipe.core.progress import announce
+        from marpipe.io.geometries import find_geometry
         from marpipe.reconstruction.orbit import Orbit
 
         images = marpipe.read_images(
@@ -68,19 +72,18 @@ class ScanOptions:
             raw_type=self.raw_type,
             raw_header_bytes=self.raw_header_bytes,
             sinograms=self.sinograms,
+            axes=self.axes,  # type: ignore[arg-type]
+            inverted=self.inverted,
         )
         turn: Any = self.turn_deg % 360
         images = marpipe.orient_images(images, turn_deg=turn, flip_rows=self.flip_rows, flip_columns=self.flip_columns)
-        geometry = images.geometry
-        if self.geometry:
-            geometry = marpipe.read_geometry(
-                self.geometry, images, pixel_mm=numbers(self.pixel_mm, "--pixel-mm", (1, 2))
-            )
+        geometry = find_geometry(images, self.geometry, pixel_mm=numbers(self.pixel_mm, "--pixel-mm", (1, 2)))
         if geometry:
             with naming(self.geometry or path):
                 Orbit(geometry.sources).require_one_field(geometry)  # as FDK would, before the views are read
         names = "values", "air", "bin_pixels", "crop_pixels", "every_view", "water_per_mm"
         scan = marpipe.make_scan(images, geometry, **{name: getattr(self, name) for name in names})
+        scan = marpipe.remove_rings(scan) if self.remove_rings else scan
         for note in scan.notes:
             if not note.startswith("Warning"):  # which the commands repeat at their end
                 announce(note)

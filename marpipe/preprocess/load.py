@@ -1,6 +1,6 @@
 """A scanner's images and its geometry, as a scan."""
 
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -12,17 +12,23 @@ from marpipe.core.files import PathOrText
 from marpipe.core.geometry import Geometry
 from marpipe.core.progress import announce, track
 from marpipe.core.stage import stage
-from marpipe.io.geometries import Pixel, read_geometry
+from marpipe.io.geometries import Pixel, find_geometry
 from marpipe.io.limits import sized
+from marpipe.io.scanners.find import scanner_defaults, uses_scanner_file
+from marpipe.io.stacks.axes import views_first
 from marpipe.io.stacks.images import Images, Values
 from marpipe.io.stacks.read import read_images
 from marpipe.operators.memory import HOST, free_bytes
+from marpipe.preprocess import rings
+from marpipe.preprocess.blank_views import describe_blank
 from marpipe.preprocess.calibration import check_geometry
-from marpipe.preprocess.contradictions import require_line_integrals, stated_values
-from marpipe.preprocess.counts import Air, Transmission
-from marpipe.preprocess.thinning import binned_window
+from marpipe.preprocess.contradictions import stated_values
+from marpipe.preprocess.counts import Air, Counts
+from marpipe.preprocess.detector import axis_image
+from marpipe.preprocess.integrals import LineIntegrals
+from marpipe.preprocess.survey import Survey
+from marpipe.preprocess.thinning import binned_frame, binned_window
 
-SAMPLE_VIEWS = 12
 PIXEL_TOLERANCE = 0.02
 
 
@@ -40,38 +46,54 @@ def make_scan(
 ) -> Projections:
     """Turn images into line integrals, one view at a time, and join them with their geometry.
 
-    Counts become -log((view - dark) / (flat - dark)), with dead pixels filled from their neighbours. The scan's notes
-    say what was assumed. Images that marpipe wrote need neither `geometry` nor `values`.
+    Counts become -log((view - dark) / (flat - dark)), with dead pixels filled from their neighbours. A collimator's
+    shadow and frames with the beam off are left out, and a dose that varies is taken from each view's air. The scan's
+    notes say what was done. Images that marpipe wrote, or that lie beside their scanner's own file, need neither
+    `geometry` nor `values`.
 
     values: `counts` or `line-integrals`. It is needed unless the file says which; data that contradict it are refused.
-    air: the open beam's counts, where there is no flat field. `auto` takes each view's brightest tenth for air.
+    air: the open beam's counts, where there is no flat field. `auto` takes it from the air in each view.
     bin_pixels: join this many pixels along each side. Counts are joined before the logarithm.
-    crop_pixels: leave out a border, such as a collimator's shadow.
+    crop_pixels: leave out a border of this width.
     every_view: keep one view in so many.
     water_per_mm: water's attenuation, which is 0 HU. The default is the file's, or else 0.02.
     """
-    if (geometry := geometry or images.geometry) is None:
-        raise MarpipeError(f"{images.path} carries no geometry, since marpipe did not write it. Give --geometry.")
+    if (geometry := geometry or find_geometry(images)) is None:
+        raise MarpipeError(
+            f"{images.path} carries no geometry, since marpipe did not write it and no scanner's file lies in its "
+            "folder. Give --geometry."
+        )
+    images = views_first(images, geometry)
+    values, air = scanner_defaults(images, values, air)
     values = stated_values(images, values)
     _require_fit(images, geometry)
-    rows, columns = binned_window(geometry, bin_pixels, crop_pixels)
-    notes = [*images.notes, *_doubts_on_the_pixel(images, geometry)]
-    if (bin_pixels, crop_pixels, every_view) != (1, 0, 1):
-        geometry = geometry.select(slice(None, None, every_view)).window(rows, columns)
-        notes.append(f"Of {sized(images.shape)} values, cropping, binning and thinning left {sized(geometry.shape)}.")
-    result = _allocated(geometry, images.path)
+    if values != "counts" and (images.flat or images.dark or air):
+        raise MarpipeError(f"{images.path} holds line integrals, and --flat, --dark and --air are for counts only.")
+    notes, water_per_mm = [*images.notes, *_doubts_on_the_pixel(images, geometry)], water_per_mm or images.water_per_mm
+    thinned = geometry.select(slice(None, None, every_view)) if every_view > 1 else geometry
+    rows, columns = binned_window(thinned, bin_pixels, crop_pixels)
+    result = _allocated((thinned.views, len(rows), len(columns)), images.path)
 
-    frames = islice(images, 0, None, every_view)
-    sample = np.array(list(islice(frames, SAMPLE_VIEWS)), np.float32)
-    transmission = Transmission(images, sample, air) if values == "counts" else None
-    if not transmission:
-        _check_line_integrals(images, sample, air)
-    for view, frame in enumerate(track(chain(sample, frames), "Reading views", geometry.views)):
-        frame = _binned(transmission(frame) if transmission else frame, rows, columns)
-        result[view] = transmission.line_integrals(frame) if transmission else frame
-    if transmission or not images.geometry:
-        notes += transmission.notes() if transmission else ["The values were taken as line integrals."]
-    return Projections(result, geometry, water_per_mm=water_per_mm or images.water_per_mm, notes=notes)
+    if images.geometry and values != "counts":  # marpipe wrote it, so it has been through the checks
+        for view, frame in enumerate(track(islice(images, 0, None, every_view), "Reading views", thinned.views)):
+            result[view] = binned_frame(frame[rows.start :, columns.start :], rows, columns)
+    else:
+        survey, axis, crop = Survey(images, every_view, result), axis_image(thinned), (bin_pixels, crop_pixels)
+        reader: Counts | LineIntegrals
+        if values == "counts":
+            reader = Counts(images, survey, axis, air, crop, water_per_mm * thinned.pixel_at_isocenter_mm)
+        else:
+            reader = LineIntegrals(images, survey, axis, crop)
+        result, found = _converted(survey, reader, result)
+        rows, columns = reader.part.rows, reader.part.columns
+        notes += [*found, *reader.part.shadow.notes()]
+        if len(blank := np.flatnonzero(~reader.part.views)):
+            thinned = thinned.select(reader.part.views)
+            notes.append(describe_blank(blank * every_view))
+    geometry = thinned if result.shape == thinned.shape else thinned.window(rows, columns)
+    if (bin_pixels, crop_pixels, every_view) != (1, 0, 1):
+        notes.append(f"Of {sized(images.shape)} values, cropping, binning and thinning left {sized(geometry.shape)}.")
+    return Projections(result, geometry, water_per_mm=water_per_mm, notes=notes)
 
 
 @stage
@@ -86,19 +108,24 @@ def load_scan(
     pixel_mm: Pixel | None = None,
     bin_pixels: PositiveInt = 1,
     water_per_mm: PositiveFloat | None = None,
+    remove_rings: bool = False,
     calibrate: bool = False,
 ) -> Projections:
     """Read a scanner's images as a scan: `read_images`, `read_geometry`, `make_scan` and `check_geometry`.
 
     The settings are theirs. Call them yourself for raw files, or to put `orient_images` between them.
 
+    remove_rings: apply the stage of that name, for a detector whose pixels' gains are uneven.
     calibrate: fit the axis and the direction of rotation to the data, in place of warning that they contradict it.
+        With a scanner's own file, which often lacks the axis's place, that is done wherever it can be.
     """
     images = read_images(path, flat=flat, dark=dark)
-    if isinstance(geometry, str | Path):
-        geometry = read_geometry(geometry, images, pixel_mm=pixel_mm)
+    scanners_own = uses_scanner_file(Path(path), geometry)
+    if not isinstance(geometry, Geometry) and (geometry or scanners_own):
+        geometry = find_geometry(images, geometry, pixel_mm=pixel_mm)
     scan = make_scan(images, geometry, values=values, air=air, bin_pixels=bin_pixels, water_per_mm=water_per_mm)
-    return check_geometry(scan, fix=calibrate) if geometry or calibrate else scan
+    scan = rings.remove_rings(scan) if remove_rings else scan
+    return check_geometry(scan, fix=calibrate or (scanners_own and "if-possible")) if geometry or calibrate else scan
 
 
 def _doubts_on_the_pixel(images: Images, geometry: Geometry) -> list[str]:
@@ -122,6 +149,8 @@ def _require_fit(images: Images, geometry: Geometry) -> None:
         remedy = "If its axes are row, view, column, as in ASTRA, add --sinograms."
     elif (views, columns, rows) == geometry.shape:
         remedy = "If the detector is turned, add --turn-deg 90 or 270; else swap the geometry's rows and columns."
+    elif (columns, views, rows) == geometry.shape:
+        remedy = "If its axes are row, column, view, as in MATLAB, add --axes 201."
     elif views < geometry.views:
         remedy = f"{images.gap} Find the missing files, or list the angles of those that are there."
     elif views > geometry.views:
@@ -134,24 +163,24 @@ def _require_fit(images: Images, geometry: Geometry) -> None:
     )
 
 
-def _check_line_integrals(images: Images, sample: np.ndarray, air: Air | None) -> None:
-    if not images.geometry:
-        require_line_integrals(sample, images.path)
-    if images.flat or images.dark or air:
-        raise MarpipeError(f"{images.path} holds line integrals, and --flat, --dark and --air are for counts only.")
+def _converted(survey: Survey, reader: Counts | LineIntegrals, room: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """The line integrals and their notes. `room` may hold the raw views, each of which is read before it is covered."""
+    part = reader.part
+    shape = int(part.views.sum()), len(part.rows), len(part.columns)
+    result = room.reshape(-1)[: np.prod(shape)].reshape(shape)
+    for view, frame in enumerate(track(survey.frames(part.views), "Converting views", len(result))):
+        result[view] = reader(frame[part.window])
+    log_doses, notes = reader.finish()
+    if log_doses.any():
+        result += log_doses.astype(np.float32)[:, None, None]
+    return result, notes
 
 
-def _allocated(geometry: Geometry, path: Path) -> np.ndarray:
-    if (needed := 4 * np.prod(geometry.shape)) > (free := free_bytes(HOST)):
+def _allocated(shape: tuple[int, int, int], path: Path) -> np.ndarray:
+    if (needed := 4 * np.prod(shape)) > (free := free_bytes(HOST)):
         factor = int(np.sqrt(4 * needed / free)) + 1  # leaves room to work on it
         raise MarpipeError(
             f"{path} needs {needed / 1e9:.1f} GB of memory, but {free / 1e9:.1f} GB is free. "
             f"Bin it {factor} times more with --bin-pixels, or use --every-view."
         )
-    return np.empty(geometry.shape, np.float32)
-
-
-def _binned(frame: np.ndarray, rows: range, columns: range) -> np.ndarray:
-    step = rows.step
-    frame = frame[rows.start : rows[-1] + step, columns.start : columns[-1] + step]
-    return frame if step == 1 else frame.reshape(len(rows), step, len(columns), step).mean(axis=(1, 3))
+    return np.empty(shape, np.float32)

@@ -1,5 +1,6 @@
 """Fewer views and larger pixels."""
 
+import numpy as np
 from pydantic import PositiveInt
 
 from marpipe.core.errors import MarpipeError
@@ -22,10 +23,17 @@ def binned_window(geometry: Geometry, bin_pixels: int, crop_pixels: int = 0) -> 
     if bin_pixels + 2 * crop_pixels > min(geometry.rows, geometry.columns):
         what = f"bin_pixels ({bin_pixels})" + (f" with crop_pixels ({crop_pixels})" if crop_pixels else "")
         raise MarpipeError(f"{what} is more than the detector of {geometry} has. Lower it.")
-    rows, columns = (
-        range(
-            crop_pixels + (count - 2 * crop_pixels) % bin_pixels // 2, count - crop_pixels - bin_pixels + 1, bin_pixels
-        )
-        for count in (geometry.rows, geometry.columns)
-    )
+    rows, columns = (bin_starts(crop_pixels, count - crop_pixels, bin_pixels) for count in geometry.shape[1:])
     return rows, columns
+
+
+def binned_frame(frame: np.ndarray, rows: range, columns: range) -> np.ndarray:
+    """The mean of each bin, in a frame that begins with the first."""
+    step = rows.step
+    frame = frame[: len(rows) * step, : len(columns) * step]
+    return frame if step == 1 else frame.reshape(len(rows), step, len(columns), step).mean(axis=(1, 3))
+
+
+def bin_starts(start: int, stop: int, bin_pixels: int) -> range:
+    """The first pixel of each bin in a span. Those left over are dropped evenly from both ends."""
+    return range(start + (stop - start) % bin_pixels // 2, stop - bin_pixels + 1, bin_pixels)

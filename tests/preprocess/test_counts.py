@@ -98,6 +98,7 @@ def test_turning_and_flipping_reach_the_flat_field(tmp_path):
         (lambda p: np.where(p == p.max(), np.inf, p), {"values": "line-integrals"}, "NaN or infinite"),
         (lambda p: p.swapaxes(0, 1), {"values": "line-integrals"}, "--sinograms"),
         (lambda p: p.swapaxes(1, 2), {"values": "line-integrals"}, "--turn-deg"),
+        (lambda p: p.transpose(1, 2, 0), {"values": "line-integrals"}, "--axes 201"),
     ],
 )
 def test_data_that_contradict_the_user_are_refused(load, truth, stored, settings, message):
