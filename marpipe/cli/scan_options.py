@@ -37,6 +37,7 @@ class ScanOptions:
     flat: Annotated[Path | None, text("PATH", "Images of the open beam: a file, a folder or a pattern.")] = None
     dark: Annotated[Path | None, text("PATH", "Images with the beam off.")] = None
     air: Annotated[str | None, text("COUNTS|auto", "The open beam's level, where there is no flat field.")] = None
+    steady_dose: Annotated[bool, typer.Option("--steady-dose", help="Do not scale each view to its air.")] = False
     pixel_mm: PixelMm = None
     turn_deg: Annotated[int, text("90|180|270", "Turn the images anticlockwise.")] = 0
     flip_rows: Annotated[bool, typer.Option("--flip-rows", help="Then swap their top and bottom.")] = False
@@ -81,7 +82,7 @@ class ScanOptions:
         if geometry:
             with naming(self.geometry or path):
                 Orbit(geometry.sources).require_one_field(geometry)  # as FDK would, before the views are read
-        names = "values", "air", "bin_pixels", "crop_pixels", "every_view", "water_per_mm"
+        names = "values", "air", "steady_dose", "bin_pixels", "crop_pixels", "every_view", "water_per_mm"
         scan = marpipe.make_scan(images, geometry, **{name: getattr(self, name) for name in names})
         scan = marpipe.remove_rings(scan) if self.remove_rings else scan
         for note in scan.notes:

@@ -61,8 +61,8 @@ def find_shadow(fields: list[np.ndarray], axis: AxisImage) -> Shadow:
     corners = ndimage.binary_dilation(corners)  # the median filter blunts their tips
     inside = np.zeros(shape, bool)
     inside[top : height - bottom, left : width - right] = True
-    spans = range(top, height - bottom), range(left, width - right)
-    return Shadow(*(spans[::-1] if axis.turned else spans), axis.upright(corners & inside))  # type: ignore[call-arg]
+    along, across = range(top, height - bottom), range(left, width - right)
+    return Shadow(across, along, (corners & inside).T) if axis.turned else Shadow(along, across, corners & inside)
 
 
 def _rows_covered(image: np.ndarray, axis_column: float) -> int:

@@ -1,6 +1,7 @@
 """Refusing images that are not what the user says they are. Each check looks at a sample of every view."""
 
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -35,7 +36,7 @@ def stated_values(images: Images, values: Values | None) -> Values:
             f"{images.path} does not say what its values are. Add --values counts for the detector's intensities, "
             "in which air is bright, or --values line-integrals for -log(I / I0), in which air is 0."
         )
-    return stated
+    return cast(Values, stated)
 
 
 def require_line_integrals(sample: np.ndarray, path: Path) -> None:

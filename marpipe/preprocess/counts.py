@@ -102,7 +102,7 @@ class Counts:
         if self._air == "auto":
             self._air_levels.append(air_level(share))
         share = self.part.binned(share)
-        self._tally["starved"] += np.count_nonzero(share <= 0)
+        self._tally["starved"] += int(np.count_nonzero(share <= 0))
         return -np.log(np.maximum(share, self._one_count / 2))  # a pixel that counted nothing is given half a count
 
     def _unclip(self, share: np.ndarray, clipped: np.ndarray) -> bool:
@@ -130,10 +130,17 @@ class Counts:
         share[faults] = filled[faults]
         self._tally["faults"] += int(faults.sum())
 
-    def finish(self) -> tuple[np.ndarray, list[str]]:
+    def finish(self, steady_dose: bool) -> tuple[np.ndarray, list[str]]:
         """After the last view: the log of each view's dose, and what was assumed and repaired."""
         flat, dark, path = self._images.flat, self._images.dark, self._images.path
-        exposure = Exposure(np.array(self._thumbnails), np.array(self._clipped), path, flat=bool(flat))
+        exposure = Exposure(
+            np.array(self._thumbnails),
+            self.part.far_sides,
+            np.array(self._clipped),
+            path,
+            flat=bool(flat),
+            given=self._air != "auto",
+        )
         if exposure.inverted:
             raise MarpipeError(
                 f"The object in {path} is brighter than the air round it, so these are not counts. For a negative add "
@@ -141,10 +148,10 @@ class Counts:
             )
         beam = f"the mean of {len(flat)} flat field(s)" if flat else "one air level"
         if self._air == "auto" and not any(self._clipped):
-            doses, scaled = exposure.measured(np.array(self._air_levels))
+            doses, scaled = exposure.measured(np.array(self._air_levels), steady_dose)
             beam += ", scaled in each view to its air (by {:.2f} to {:.2f})".format(*np.exp([doses.min(), doses.max()]))
         else:
-            doses, scaled = exposure.departures()
+            doses, scaled = exposure.departures(steady_dose)
             beam += "" if flat else f" of {self._air:g}"
         # A flat field may well have had a lower dose than every view, but a level that low is a mistake.
         excess = 0 if flat else max(doses.min(), 0)

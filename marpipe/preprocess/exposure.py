@@ -39,24 +39,29 @@ def air_level(frame: np.ndarray) -> float:
 class Exposure:
     """The log of each view's dose, relative to the open beam that its thumbnail was divided by."""
 
-    def __init__(self, thumbnails: np.ndarray, clipped: np.ndarray, path: Path, *, flat: bool) -> None:
+    def __init__(
+        self, thumbnails: np.ndarray, sides: np.ndarray, clipped: np.ndarray, path: Path, *, flat: bool, given: bool
+    ) -> None:
+        """Air is sought at these two `sides`. To overrule a `given` beam it must be level, `flat` field or not."""
         from scipy import ndimage
 
         logs = np.log(thumbnails.clip(1e-9))
         self._path, self._unevenness = path, EVEN_BEAM if flat else RAW_BEAM
-        profiles = _profiles(logs)
+        profiles = _profiles(logs)[sides]
         levels = profiles[..., :2].mean(axis=2)
-        air = _sides_with_air(profiles, logs.min(axis=(1, 2)), flat=flat)
-        self._shown = air.any(axis=0)
+        tilt = LEVEL if flat or given else RAW_BEAM
+        air = _sides_with_air(profiles, logs.min(axis=(1, 2)), tilt, self._unevenness)
+        self._shown: np.ndarray = np.logical_or.reduce(air)
         self.inverted = _is_inverted(logs)
         self._edges = np.where(air | ~self._shown, levels, -np.inf).max(axis=0)
         self._shown &= ~_through_slab(logs, self._edges, self._shown)
         self._shown = ndimage.median_filter(self._shown.view(np.uint8), 5, mode="reflect").view(bool) & ~clipped
         self._brightest = np.quantile(logs, AIR_QUANTILE, axis=(1, 2))
         self._clipped = clipped
-        self._outlined = np.ptp(logs.mean(axis=0)) > STEADY  # a field deep inside an object is as level as air
+        # A field deep inside an object is as level as air, but shows no outline and never the whole beam.
+        self._outlined = np.ptp(logs.mean(axis=0)) > STEADY or self._edges.max() > -STEADY
 
-    def measured(self, air_levels: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    def measured(self, air_levels: np.ndarray, steady_dose: bool) -> tuple[np.ndarray, list[str]]:
         """Where only the air tells the open beam's level. These are the views' brightest tenths."""
         if self._shown.mean() < LEAST_VIEWS:
             raise MarpipeError(
@@ -64,15 +69,23 @@ class Exposure:
                 f"{self._path} show no air: the object is wider than the detector, or the images are no counts. Give "
                 "the open beam with --flat or --air COUNTS, or check --values and --inverted."
             )
-        tenths = np.log(air_levels.clip(1e-9))  # they lie in the object where air fills less than a tenth
-        return self._completed(np.where(self._edges > tenths + STEADY, self._edges, tenths))
+        # Those lie in the object where air fills less than a tenth. In one view, an uneven beam may look the same.
+        tenths = np.log(air_levels.clip(1e-9))
+        excess = self._edges - tenths
+        scarce = excess > (0 if np.median(excess) > LEVEL else self._unevenness / 2)
+        doses = np.where(scarce, self._edges, tenths)
+        return (np.full(len(doses), np.median(doses[self._shown])), []) if steady_dose else self._completed(doses)
 
-    def departures(self) -> tuple[np.ndarray, list[str]]:
+    def departures(self, steady_dose: bool) -> tuple[np.ndarray, list[str]]:
         """Where the open beam is given. It stands, with all departures 0, unless the air plainly contradicts it."""
-        if self._shown.mean() < LEAST_VIEWS or not self._outlined:
+        from scipy import ndimage
+
+        if steady_dose or self._shown.mean() < LEAST_VIEWS or not self._outlined:
             return np.zeros(len(self._shown)), []
         # Two measures must agree, since noise moves the edges more and the object moves the brightest tenth.
-        both = np.stack([self._edges, self._brightest])[:, self._shown]
+        # Views next to those without air are passed over, since the object's rim may already cover theirs.
+        clear = ndimage.binary_erosion(self._shown, iterations=1 + len(self._shown) // 32, border_value=1)
+        both = np.stack([self._edges, self._brightest])[:, clear if clear.any() else self._shown]
         usual = np.median(both, axis=1)
         steady = np.abs(both - usual[:, None]).min(axis=0).max() < STEADY
         if steady and usual[0] < self._unevenness / 2 and usual.max() > -self._unevenness / 2:
@@ -94,7 +107,7 @@ class Exposure:
             raise MarpipeError(
                 f"The dose changes from view to view in {self._path}, and {missing} of its {len(views)} views show no "
                 f"{'unclipped ' * bool(self._clipped.any())}air to tell it by. Divide each image by its recorded "
-                "exposure first."
+                "exposure first. If the dose was steady, add --steady-dose."
             )
         own = (doses > line - LEVEL) & ~self._clipped
         notes = [f"{(~own).sum()} view(s) show no air, and took their dose from the views before and after."]
@@ -117,20 +130,18 @@ def _is_inverted(logs: np.ndarray) -> bool:
     darker = np.median(border - np.quantile(logs, 0.01, axis=(1, 2)))
     if brighter < max(4 * darker, EVEN_BEAM):
         return False
-    return bool(_sides_with_air(_profiles(-logs), -logs.max(axis=(1, 2)), flat=False).any(axis=0).mean() > 0.5)
+    return bool(_sides_with_air(_profiles(-logs), -logs.max(axis=(1, 2)), RAW_BEAM, RAW_BEAM).any(axis=0).mean() > 0.5)
 
 
-def _sides_with_air(profiles: np.ndarray, darkest: np.ndarray, *, flat: bool) -> np.ndarray:
+def _sides_with_air(profiles: np.ndarray, darkest: np.ndarray, tilt: float, unevenness: float) -> np.ndarray:
     """Which of the profiles, along side and view, begin with air."""
-    unevenness, tilt = (EVEN_BEAM, LEVEL) if flat else (RAW_BEAM, RAW_BEAM)
     levels = profiles[..., :2].mean(axis=2)
     bright = profiles.max(axis=2) - levels < np.minimum(unevenness, levels - darkest) + 5 * _noise(profiles) + LEVEL
     air = bright & _begins_level(profiles, tilt, unevenness)
-    # Noise hides a wide object's gentle slope in one view, but not in their median. In the mean of both sides, the
-    # heel effect cancels.
-    usual = [
-        np.median((side - side[:, :1])[shown], axis=0) for side, shown in zip(profiles, air, strict=True) if shown.any()
-    ]
+    # Noise hides a wide object's gentle slope in one view, but not in the median of the views that follow those, whose
+    # noise had no say in the choice. In the mean of both sides, the heel effect cancels.
+    following = [side[np.roll(shown, 1)] for side, shown in zip(profiles, air, strict=True) if shown.any()]
+    usual = [np.median(side - side[:, :1], axis=0) for side in following]
     return air & (bool(usual) and _begins_level(np.mean(usual, axis=0), LEVEL if len(usual) == 2 else tilt, unevenness))
 
 

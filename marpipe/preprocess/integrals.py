@@ -25,9 +25,10 @@ class LineIntegrals:
         self._thumbnails.append(_share(thumbnail(self._axis.upright(frame))))
         return self.part.binned(frame)
 
-    def finish(self) -> tuple[np.ndarray, list[str]]:
+    def finish(self, steady_dose: bool) -> tuple[np.ndarray, list[str]]:
         clipped = np.zeros(len(self._thumbnails), bool)
-        doses, scaled = Exposure(np.array(self._thumbnails), clipped, self._path, flat=True).departures()
+        exposure = Exposure(np.array(self._thumbnails), self.part.far_sides, clipped, self._path, flat=True, given=True)
+        doses, scaled = exposure.departures(steady_dose)
         return doses, ["The values were taken as line integrals.", *scaled]
 
 

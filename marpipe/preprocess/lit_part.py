@@ -32,6 +32,10 @@ class LitPart:
                 "which leaves none. Lower bin_pixels or crop_pixels, and check that air is bright in the images."
             )
         self.window = tuple(slice(starts.start, starts[-1] + bin_pixels) for starts in (self.rows, self.columns))
+        # A half fan's near edge lies by the axis, where any object is level and could pass for air.
+        across = self.rows if axis.turned else self.columns
+        reaches = np.array([axis.position - across.start, across[-1] - axis.position])
+        self.far_sides = reaches >= reaches.max() / 3
 
     def binned(self, window: np.ndarray) -> np.ndarray:
         return binned_frame(window, self.rows, self.columns)

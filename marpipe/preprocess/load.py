@@ -39,6 +39,7 @@ def make_scan(
     *,
     values: Values | None = None,
     air: Air | None = None,
+    steady_dose: bool = False,
     bin_pixels: PositiveInt = 1,
     crop_pixels: NonNegativeInt = 0,
     every_view: PositiveInt = 1,
@@ -53,6 +54,7 @@ def make_scan(
 
     values: `counts` or `line-integrals`. It is needed unless the file says which; data that contradict it are refused.
     air: the open beam's counts, where there is no flat field. `auto` takes it from the air in each view.
+    steady_dose: all views had one dose, that of the open beam if it is given, whatever their air seems to say.
     bin_pixels: join this many pixels along each side. Counts are joined before the logarithm.
     crop_pixels: leave out a border of this width.
     every_view: keep one view in so many.
@@ -84,7 +86,7 @@ def make_scan(
             reader = Counts(images, survey, axis, air, crop, water_per_mm * thinned.pixel_at_isocenter_mm)
         else:
             reader = LineIntegrals(images, survey, axis, crop)
-        result, found = _converted(survey, reader, result)
+        result, found = _converted(survey, reader, result, steady_dose)
         rows, columns = reader.part.rows, reader.part.columns
         notes += [*found, *reader.part.shadow.notes()]
         if len(blank := np.flatnonzero(~reader.part.views)):
@@ -105,6 +107,7 @@ def load_scan(
     flat: PathOrText | None = None,
     dark: PathOrText | None = None,
     air: Air | None = None,
+    steady_dose: bool = False,
     pixel_mm: Pixel | None = None,
     bin_pixels: PositiveInt = 1,
     water_per_mm: PositiveFloat | None = None,
@@ -121,9 +124,17 @@ def load_scan(
     """
     images = read_images(path, flat=flat, dark=dark)
     scanners_own = uses_scanner_file(Path(path), geometry)
-    if not isinstance(geometry, Geometry) and (geometry or scanners_own):
-        geometry = find_geometry(images, geometry, pixel_mm=pixel_mm)
-    scan = make_scan(images, geometry, values=values, air=air, bin_pixels=bin_pixels, water_per_mm=water_per_mm)
+    if isinstance(geometry, str | Path) or scanners_own:
+        geometry = find_geometry(images, geometry, pixel_mm=pixel_mm)  # type: ignore[arg-type]
+    scan = make_scan(
+        images,
+        geometry,
+        values=values,
+        air=air,
+        steady_dose=steady_dose,
+        bin_pixels=bin_pixels,
+        water_per_mm=water_per_mm,
+    )
     scan = rings.remove_rings(scan) if remove_rings else scan
     return check_geometry(scan, fix=calibrate or (scanners_own and "if-possible")) if geometry or calibrate else scan
 
@@ -163,14 +174,16 @@ def _require_fit(images: Images, geometry: Geometry) -> None:
     )
 
 
-def _converted(survey: Survey, reader: Counts | LineIntegrals, room: np.ndarray) -> tuple[np.ndarray, list[str]]:
+def _converted(
+    survey: Survey, reader: Counts | LineIntegrals, room: np.ndarray, steady_dose: bool
+) -> tuple[np.ndarray, list[str]]:
     """The line integrals and their notes. `room` may hold the raw views, each of which is read before it is covered."""
     part = reader.part
     shape = int(part.views.sum()), len(part.rows), len(part.columns)
     result = room.reshape(-1)[: np.prod(shape)].reshape(shape)
     for view, frame in enumerate(track(survey.frames(part.views), "Converting views", len(result))):
         result[view] = reader(frame[part.window])
-    log_doses, notes = reader.finish()
+    log_doses, notes = reader.finish(steady_dose)
     if log_doses.any():
         result += log_doses.astype(np.float32)[:, None, None]
     return result, notes

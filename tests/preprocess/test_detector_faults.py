@@ -105,6 +105,7 @@ def test_line_integrals_lose_the_same_faults(limb, exact_scan):
         (WIDE, 0),
         (WIDE, 100),
         (OVAL, 0),
+        ([((0, 0, 0), (160, 150, 1e5), 0.002), ((50, 0, 0), (9, 9, 9), 0.02)], 100),
         ([((0, 0, 0), (80, 80, 1e5), 0.1), ((0, 0, 0), (74, 74, 1e5), -0.1)], 0),
         ([((0, 0, 0), (300, 280, 1e5), 0.005), ((20, 0, 0), (9, 9, 1e5), 0.1)], 0),
         ([((0, 0, 0), (30, 30, 1e5), 0.1)], 100),
@@ -115,6 +116,7 @@ def test_line_integrals_lose_the_same_faults(limb, exact_scan):
         "wide",
         "wide on a half fan",
         "oval",
+        "faint on a half fan",
         "wide pipe",
         "deep inside",
         "dense on a half fan",
@@ -160,6 +162,13 @@ def test_views_without_air_take_a_steady_dose_from_the_others(scanner, exact_sca
     assert worst(made(counted(truth), truth.geometry, air="auto"), truth) < NOISE
     with pytest.raises(mp.MarpipeError, match=r"dose changes.*show no air"):
         made(counted(truth, DOSES), truth.geometry, air="auto")
+
+
+@pytest.mark.parametrize("beam", BEAMS)
+def test_a_steady_dose_scales_all_views_alike(limb, beam):
+    offsets = made(counted(limb, DOSES), limb.geometry, steady_dose=True, **BEAMS[beam]).numpy() - limb.numpy()
+    level = 0.7 if beam == "auto" else 1
+    np.testing.assert_allclose(offsets.mean(axis=(1, 2)), -np.log(DOSES.ravel() / level), atol=0.005)
 
 
 def test_auto_air_bears_the_heel_effect(limb):
