@@ -109,7 +109,7 @@ def reading(path: Path) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
-    except (MarpipeError, ImportError):
+    except (MarpipeError, ImportError, MemoryError):
         raise
     except Exception:  # on damaged bytes, decoders fail in every way
         raise MarpipeError(
