@@ -20,7 +20,7 @@ from marpipe.correction.tissue import without_metal
 from marpipe.filters.binning import binned, binned_mask, by_overlap, unbinned
 from marpipe.filters.morphology import dilate
 from marpipe.inpaint.common import require_known_pixels
-from marpipe.metal.fit import FittedMetal, confirmed_trace, fit_metal
+from marpipe.metal.fit import FittedMetal, fit_found_metal, fit_metal
 from marpipe.metal.learned import segment_learned, too_coarse
 from marpipe.metal.volume import metal_attenuation, metal_shares
 from marpipe.metal.votes import shadow
@@ -164,10 +164,12 @@ class _Chain:
         mask = trace.mask.to(device)
         self.coarse, self.coarse_mask = binned(scan, self.bin_size), binned_mask(mask, self.bin_size)
         require_known_pixels(self.coarse_mask)
-        self.fit: FittedMetal | None = fit_metal(self.coarse, self.coarse_mask) if self.coarse_mask.any() else None
-        if found and self.fit:
-            self.coarse_mask = confirmed_trace(self.fit, self.coarse_mask, self.coarse.geometry)
+        self.fit: FittedMetal | None = None
+        if found and mask.any():
+            self.fit, self.coarse_mask = fit_found_metal(self.coarse, self.coarse_mask)
             mask = mask & (self._full_size(self.coarse_mask.float(), "nearest") > 0)
+        elif mask.any():
+            self.fit = fit_metal(self.coarse, self.coarse_mask)
         self.trace = Trace(mask, scan.geometry)
 
     def filled(self) -> Projections:

@@ -20,8 +20,9 @@ from marpipe.metal.voxels import Voxels
 from marpipe.operators.biharmonic.fill import biharmonic_fill
 from marpipe.reconstruction.survey import bin_size
 
-# Attenuation over the tissue's, per mm. Enamel and contrast agent reach 0.06, and titanium starts near 0.18.
-FAINTEST_METAL = 0.09
+# Attenuation over the tissue's, per mm. Enamel reaches 0.12 and titanium has 0.3, which blur halves at its surface.
+# A part is metal if its core passes the first, and reaches as far as it passes the second.
+METAL_CORE, METAL_SURFACE = 0.17, 0.09
 _START, _EMPTY, _DENSEST = 0.05, 0.04, 8.0
 
 _VOXEL_PIXELS = 0.95  # a cube must not outgrow its pixel where it is magnified most
@@ -33,6 +34,7 @@ _SMOOTHNESS = 0.007  # more thickens metal that stops the beam, less leaves stre
 _FINEST_MM = 0.15  # finer voxels are smoothed as these are, or the smoothing would outweigh the rays
 _SPARSITY = 0.012  # more thins and hollows such metal, less leaves a haze between implants
 _USUALNESS = 2e-4
+_MOST_FITS, _SHRUNK = 3, 0.85
 
 
 class _Schedule(NamedTuple):
@@ -95,7 +97,8 @@ def fit_metal(scan: Projections, mask: Tensor) -> FittedMetal:
     rays.assume_scan(scan_without)
     per_mm = rays.descend(voxels, per_mm[kept][parents], _FINE)
     visibility = rays.visibility(voxels, per_mm)
-    kept = voxels.grown(per_mm > FAINTEST_METAL, steps=3) | (visibility < _BLIND)
+    cores = (per_mm + voxels.beside(per_mm).sum((0, 1))) / 7 > METAL_CORE
+    kept = voxels.grown(voxels.connected(per_mm > METAL_SURFACE, cores), steps=3) | (visibility < _BLIND)
     return FittedMetal(voxels.select(kept), per_mm[kept], visibility[kept], model, hull, subrays)
 
 
@@ -116,7 +119,20 @@ def transmission(metal: FittedMetal, scan: Projections, mask: Tensor, tissue: Te
     return passed
 
 
-def confirmed_trace(metal: FittedMetal, mask: Tensor, geometry: Geometry) -> Tensor:
+def fit_found_metal(scan: Projections, mask: Tensor) -> tuple[FittedMetal, Tensor]:
+    """`fit_metal` for a trace that may hold more than metal, and the part of that trace which the fit confirms.
+
+    Whatever else lies in the trace passes for spurs of metal, so the fit is repeated while the trace shrinks.
+    """
+    for _ in range(_MOST_FITS):
+        metal, pixels = fit_metal(scan, mask), mask.count_nonzero()
+        mask = _confirmed(metal, mask, scan.geometry)
+        if not 0 < mask.count_nonzero() < _SHRUNK * pixels:
+            break
+    return metal, mask
+
+
+def _confirmed(metal: FittedMetal, mask: Tensor, geometry: Geometry) -> Tensor:
     """The trace less the shadow of what the fit found too faint for metal, such as enamel or a plastic plug.
 
     Beside the field of view too few views see a voxel to tell, so that part of the trace stays.
@@ -125,7 +141,8 @@ def confirmed_trace(metal: FittedMetal, mask: Tensor, geometry: Geometry) -> Ten
     beside = (x.hypot(y) > width_mm / 2) | (z.abs() > height_mm / 2)
     if not (len(metal.voxels) or beside.any()):
         return torch.zeros_like(mask)
-    kept = dilate(metal.voxels.shadow(geometry), 1, axes=(1, 2)) | metal.hull.select(beside).shadow(geometry)
+    solid = metal.voxels.select((metal.per_mm > _EMPTY) | (metal.visibility < _BLIND))
+    kept = dilate(solid.shadow(geometry), 1, axes=(1, 2)) | metal.hull.select(beside).shadow(geometry)
     return mask & (kept | ~metal.hull.shadow(geometry))
 
 

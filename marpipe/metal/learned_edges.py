@@ -5,7 +5,7 @@ from torch import Tensor
 from marpipe.core.data import TRACE_THRESHOLD
 from marpipe.filters.binning import unbinned
 from marpipe.filters.blur import smoothed
-from marpipe.filters.morphology import dilate
+from marpipe.filters.morphology import dilate, erode
 from marpipe.operators.biharmonic.fill import biharmonic_fill
 from marpipe.reconstruction.survey import noise_in_air
 
@@ -13,6 +13,7 @@ REACHES_PIXELS = (2, 1)  # how far the edge may move outwards in each pass
 FILL_ERROR = 0.005  # of the smooth fill, a pixel or two from known ones
 NETWORK_WEIGHT, NETWORK_LIMIT = 0.5, 2.0  # the limit lets plain metal outvote a network that is sure and wrong
 RIDGE_GAIN = 3.0
+THIN_PIXELS = 2  # half the width under which the network may miss what the reconstruction found
 
 
 def trimmed(values: Tensor, coarse: Tensor, guess: Tensor, log_odds: Tensor, size: int) -> Tensor:
@@ -22,6 +23,8 @@ def trimmed(values: Tensor, coarse: Tensor, guess: Tensor, log_odds: Tensor, siz
     a sharp bone, the network's `log_odds` count for more. They, `coarse` and `guess` are binned by `size`.
     """
     belief = (NETWORK_WEIGHT * log_odds).clamp_(-NETWORK_LIMIT, NETWORK_LIMIT)
+    thin = guess & ~dilate(erode(guess, THIN_PIXELS, axes=(1, 2)), THIN_PIXELS, axes=(1, 2))
+    belief.masked_fill_(thin & (belief < 0), 0)
     noise = noise_in_air(values, order=1)
     for reach in REACHES_PIXELS:
         region = dilate(guess, reach, axes=(1, 2))

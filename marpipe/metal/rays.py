@@ -50,8 +50,11 @@ class RayModel(nn.Module):
         return self.usual_veil * self.veil.exp()
 
     def strangeness(self) -> Tensor:
-        """How far the parameters are from the usual. It decides what the rays leave open, as behind a lone wire."""
-        return self.spectrum.square().sum() + 0.3 * self.veil.square().sum()
+        """How far the parameters are from the usual. It decides what the rays leave open, as behind a lone wire.
+
+        A heavy veil is held back hardest. It is made from the readings, so it would explain any of them.
+        """
+        return self.spectrum.square().sum() + (0.3 * self.veil.square() + 30 * (self.veil - 1).relu().square()).sum()
 
     def transmission(self, integrals: Tensor, tissue: Tensor, sides: Tensor) -> Tensor:
         """T of each pixel, from L (rays a pixel, pixels), the tissue's line integral and its neighbours' places."""

@@ -60,6 +60,16 @@ class Voxels:
             mask = mask | self.beside(mask).flatten(0, 1).any(dim=0)
         return mask
 
+    def connected(self, mask: Tensor, seeds: Tensor) -> Tensor:
+        """The parts of a mask, joined by faces, that hold a seed."""
+        from scipy.sparse import coo_array, csgraph
+
+        axes, cubes = (mask & self.beside(mask, 0)).nonzero(as_tuple=True)
+        links = cubes.numpy(force=True), self.neighbours[0, axes, cubes].numpy(force=True)
+        graph = coo_array((np.ones(len(cubes), bool), links), shape=(len(self), len(self)))
+        parts = torch.from_numpy(csgraph.connected_components(graph, directed=False)[1]).to(mask.device)
+        return mask & torch.isin(parts, parts[seeds].unique())
+
     def select(self, kept: Tensor) -> "Voxels":
         return Voxels(self.grid, self.numbers[kept])
 

@@ -12,6 +12,7 @@ from marpipe.models.unet import NetworkSize, UNet
 
 ERROR = 0.02  # of the inpainting, typically
 REACH_PIXELS = 3  # beside the trace, where blur and glare leave some of the metal
+DEPARTURES = "deviation", "single_view", "misfit", "noise", "beyond_prior", "detail"  # they grow with that error
 
 
 class Evidence(NamedTuple):

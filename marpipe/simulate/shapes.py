@@ -72,7 +72,7 @@ class Bead(Solid):
 
     @property
     def voxel_mm(self) -> float:
-        return self.diameter_mm / 16
+        return min(self.diameter_mm / 16, 0.25)
 
     def distance_mm(self, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
         return x.hypot(y).hypot(z) - self.diameter_mm / 2

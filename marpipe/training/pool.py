@@ -7,9 +7,11 @@ from torch import Tensor
 
 from marpipe.core.progress import track
 from marpipe.models.model import Batch
+from marpipe.models.refiner import DEPARTURES
 from marpipe.training.windows import windows_at
 
-_SCALED = {"measured", "truth", "plain", "guided", "prior"}  # these stay true of a denser or thinner object
+# These stay true of a denser or thinner object.
+_SCALED = {"measured", "truth", "plain", "guided", "prior", "inpainted", "error", *DEPARTURES}
 
 
 class Pool:
