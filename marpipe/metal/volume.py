@@ -14,7 +14,7 @@ from marpipe.metal.fit import FittedMetal
 from marpipe.models.shape import ShapeNetwork
 from marpipe.models.weights import trained
 
-SURE_OF_CONTACT = 0.9  # less shows more of metal that stops every ray, and more false metal beside it
+SURE_OF_CONTACT = 0.95  # less shows more of metal that stops every ray, and more false metal beside it
 _TILE, _HALO = 96, 16  # voxels
 _CELL, _BULK_CELLS = 8, 2.5  # the voxels in a cell of `bulk`, and its blur
 _SEEN = 0.1  # the visibility from which a voxel's attenuation counts in full
@@ -33,7 +33,7 @@ def metal_shares(metal: FittedMetal, weights: Path | None = None) -> Tensor:
         z, y, x = indices[:, inner] - low
         share, contact = model.log_odds(*boxes[:, None])[:, 0, z, y, x].sigmoid()
         # A share of 0.05 is thousands of HU, so the network's faint doubts must not show.
-        shares[inner] = (2 * share - 0.5).clamp_(0, 1) * (contact > SURE_OF_CONTACT)
+        shares[inner] = (1.4 * share - 0.2).clamp_(0, 1) * (contact > SURE_OF_CONTACT)
     return shares
 
 
