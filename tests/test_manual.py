@@ -50,7 +50,7 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture(scope="module")
 def small():
     """What examples take for granted: a leg, in a scanner so coarse that each call takes no time."""
-    geometry = mp.circular_geometry(views=16, rows=24, columns=24, pixel_mm=12)
+    geometry = mp.circular_geometry(views=20, rows=24, columns=24, pixel_mm=12)
     _, y, x = np.meshgrid(*mp.Grid((30, 30, 30), 5).axes_mm(), indexing="ij")
     knee = mp.Volume(np.select([np.hypot(x, y) < 18, np.hypot(x, y) < 50], [900, 40], -1000), 5)
     implants = mp.place_implants(knee, wires=0, screws=0, plates=0, beads=1)
@@ -80,8 +80,10 @@ def shrunk(monkeypatch, small):
         Path("quick.yaml").write_text("steps: {geometry: {stage: read_geometry, source: paper}}")
         return real["run"]("quick.yaml", out, cache=False)
 
-    for name in ("knee_phantom", "load_knee", "read_volume"):
+    labels = small["knee"].with_hu(np.digitize(small["knee"].numpy(), [0, 500]))
+    for name in ("knee_phantom", "load_knee"):
         swap(name, lambda *_, **__: small["knee"])
+    swap("read_volume", lambda path, **_: labels if "labels" in path else small["knee"])
     swap("read_geometry", lambda *data, **settings: real["read_geometry"](*data, **settings) and small["geometry"])
     swap("place_implants", lambda *_, **__: small["implants"])
     swap("run", run)

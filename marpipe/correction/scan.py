@@ -76,7 +76,7 @@ def correct(
     any grid in the scanner's frame, which is then also the shape that goes back. `correction_steps` keeps each step.
 
     method: `score`, or another inpainter by the name of its stage, with or without `inpaint_`: `nmar`, `linear`, or
-        a plugin's.
+        one from a plugin.
     with_metal: false leaves the metal out.
     shape, spacing_mm: the volume's voxels (z, y, x). They default to the field of view.
     filter: of FDK; it trades sharpness for noise, from `ram-lak` to `hann`.

@@ -81,7 +81,7 @@ def fit_metal(scan: Projections, mask: Tensor) -> FittedMetal:
     if size == 1 and len(hull) > _MOST_HULL_VOXELS:
         size, hull = 2, visual_hull(mask, geometry, 2 * hull.voxel_mm)
     model, subrays = RayModel().to(mask.device), 2 // size
-    scan_without = biharmonic_fill(scan.values, _short_of_whole_views(dilate(mask, 1, axes=(1, 2)), mask))
+    scan_without = biharmonic_fill(scan.values, _with_margin(mask))
 
     coarse = binned(scan, size)
     rays = _Rays(coarse, binned_mask(mask, size), model, hull.voxel_mm, 1)
@@ -122,10 +122,11 @@ def transmission(metal: FittedMetal, scan: Projections, mask: Tensor, tissue: Te
 def fit_found_metal(scan: Projections, mask: Tensor) -> tuple[FittedMetal, Tensor]:
     """`fit_metal` for a trace that may hold more than metal, and the part of that trace which the fit confirms.
 
-    Whatever else lies in the trace passes for spurs of metal, so the fit is repeated while the trace shrinks.
+    Whatever else lies in the trace passes for spurs of metal, so the fit is repeated while the trace shrinks. It gets
+    a margin, since what a ragged trace cuts off a tooth would pile up at the cut and pass for metal too.
     """
     for _ in range(_MOST_FITS):
-        metal, pixels = fit_metal(scan, mask), mask.count_nonzero()
+        metal, pixels = fit_metal(scan, _with_margin(mask)), mask.count_nonzero()
         mask = _confirmed(metal, mask, scan.geometry)
         if not 0 < mask.count_nonzero() < _SHRUNK * pixels:
             break
@@ -146,8 +147,9 @@ def _confirmed(metal: FittedMetal, mask: Tensor, geometry: Geometry) -> Tensor:
     return mask & (kept | ~metal.hull.shadow(geometry))
 
 
-def _short_of_whole_views(wide: Tensor, mask: Tensor) -> Tensor:
+def _with_margin(mask: Tensor) -> Tensor:
     """A view that the margin would cover leaves nothing to fill from, and goes without one."""
+    wide = dilate(mask, 1, axes=(1, 2))
     return torch.where(wide.all(dim=(1, 2), keepdim=True), mask, wide)
 
 

@@ -13,7 +13,7 @@ REACHES_PIXELS = (2, 1)  # how far the edge may move outwards in each pass
 FILL_ERROR = 0.005  # of the smooth fill, a pixel or two from known ones
 NETWORK_WEIGHT, NETWORK_LIMIT = 0.5, 2.0  # the limit lets plain metal outvote a network that is sure and wrong
 RIDGE_GAIN = 3.0
-THIN_PIXELS = 2  # half the width under which the network may miss what the reconstruction found
+RIM_PIXELS = 2  # the network's doubt may trim the rim of what the reconstruction found, but not its core or a bead
 
 
 def trimmed(values: Tensor, coarse: Tensor, guess: Tensor, log_odds: Tensor, size: int) -> Tensor:
@@ -23,8 +23,9 @@ def trimmed(values: Tensor, coarse: Tensor, guess: Tensor, log_odds: Tensor, siz
     a sharp bone, the network's `log_odds` count for more. They, `coarse` and `guess` are binned by `size`.
     """
     belief = (NETWORK_WEIGHT * log_odds).clamp_(-NETWORK_LIMIT, NETWORK_LIMIT)
-    thin = guess & ~dilate(erode(guess, THIN_PIXELS, axes=(1, 2)), THIN_PIXELS, axes=(1, 2))
-    belief.masked_fill_(thin & (belief < 0), 0)
+    core = erode(guess, RIM_PIXELS, axes=(1, 2))
+    thin = guess & ~dilate(core, 3 * RIM_PIXELS, axes=(1, 2))
+    belief.masked_fill_((core | thin) & (belief < 0), 0)
     noise = noise_in_air(values, order=1)
     for reach in REACHES_PIXELS:
         region = dilate(guess, reach, axes=(1, 2))

@@ -13,10 +13,10 @@ credits:
   "*_lidc*": LIDC-IDRI, The Cancer Imaging Archive, CC BY 3.0. Armato et al. 2015, doi 10.7937/K9/TCIA.2015.LO9QL9SX.
 network: {widths: [32, 48, 64], blocks: [1, 1, 2]}
 examples:
-  count: 18000
+  count: 21000
   validation_count: 256
   side_pixels: 64
   most_views: 180
   phantom_share: 0.25
   repeats: {"knee*": 5, "head*": 14, "chest*": 8, "shin*": 2}
-schedule: {minutes: 27, batch: 32, learning_rate: 0.008, piece_minutes: 9}
+schedule: {minutes: 22, batch: 16, learning_rate: 0.005, weight_decay: 0.1}

@@ -13,10 +13,10 @@ credits:
   "*_lidc*": LIDC-IDRI, The Cancer Imaging Archive, CC BY 3.0. Armato et al. 2015, doi 10.7937/K9/TCIA.2015.LO9QL9SX.
 network: {widths: [16, 32, 48, 64], blocks: [1, 1, 1, 1]}
 examples:
-  count: 1600
+  count: 4000
   validation_count: 32
   side_pixels: 48
   most_views: 180
   phantom_share: 0.25
   repeats: {"knee*": 5, "head*": 14, "chest*": 8, "shin*": 2}
-schedule: {minutes: 25, batch: 4, learning_rate: 0.008, piece_minutes: 9}
+schedule: {minutes: 48, batch: 4, learning_rate: 0.008}

@@ -134,8 +134,9 @@ def test_a_large_detector_is_filled_in_bins(simulate, implant, scanner):
 
 
 def test_the_halo_is_taken_off_the_border_and_the_borders_noise_stays(simulate, implant):
+    kind = {"scatter": 0.02, "scatter_model": "simple", "glare": 0, "lag": 0, "csi_mm": None}  # the halo is blur alone
     screw = implant(Screw(4.5, 20), "steel", tilt_deg=20, at_mm=(-16, 0, 0))
-    measured = simulate([screw], photons=1e4, scatter=0, glare=0, lag=0)  # the halo is blur's alone
+    measured = simulate([screw], photons=1e4, water_precorrection=True, **kind)
     border = mp.widen_trace(measured.trace).mask & ~measured.trace.mask
     cleaned = mp.remove_halo(measured.scan, measured.trace).values
     assert torch.equal(cleaned[~border], measured.scan.values[~border])

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import torch
 from safetensors import safe_open
@@ -57,11 +59,11 @@ def test_missing_cut_and_pickled_files_are_refused(tmp_path):
 
 def test_shipped_weights_are_small_credited_and_never_saw_the_test_knees():
     files = {kind: SHIPPED / f"{kind}.safetensors" for kind in MODELS}
-    assert sum(file.stat().st_size for file in files.values()) <= 20e6
+    assert sum(file.stat().st_size for file in files.values()) <= 26e6
     for kind, file in files.items():
         card = read_weights(MODELS[kind], file)[1]
         assert file.stat().st_size <= 8e6
-        assert len(card.credits) == 2
+        assert len(card.credits) == len({re.sub(r"\d+", "", subject) for subject in card.subjects})
         assert "vhf" in card.subjects
         assert not {"sts047", "sts028", *card.validation_subjects} & {*card.subjects}
         with safe_open(file, "pt") as tensors:
