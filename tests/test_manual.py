@@ -80,10 +80,11 @@ def shrunk(monkeypatch, small):
         Path("quick.yaml").write_text("steps: {geometry: {stage: read_geometry, source: paper}}")
         return real["run"]("quick.yaml", out, cache=False)
 
-    labels = small["knee"].with_hu(np.digitize(small["knee"].numpy(), [0, 500]))
+    ct = mp.Volume(small["knee"].hu, 5, to_patient=np.eye(4))
+    labels = ct.with_hu(np.digitize(ct.numpy(), [0, 500]))
     for name in ("knee_phantom", "load_knee"):
         swap(name, lambda *_, **__: small["knee"])
-    swap("read_volume", lambda path, **_: labels if "labels" in path else small["knee"])
+    swap("read_volume", lambda path, **_: labels if "labels" in path else ct)
     swap("read_geometry", lambda *data, **settings: real["read_geometry"](*data, **settings) and small["geometry"])
     swap("place_implants", lambda *_, **__: small["implants"])
     swap("run", run)

@@ -6,18 +6,19 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from marpipe.core.data import Projections, Volume
+from marpipe.core.data import TRACE_THRESHOLD, Projections, Volume
 from marpipe.core.progress import track
 from marpipe.correction.detail import multiview_detail
 from marpipe.filters.blur import smoothed
 from marpipe.inpaint.prior import fitted_prior, reproject
 from marpipe.inpaint.score import FEWEST_PRIOR_VIEWS, condition_on, posterior_centre
-from marpipe.metal.fit import FittedMetal, transmission
+from marpipe.metal.fit import FittedMetal, transmission, with_margin
 from marpipe.metal.veil import open_primary, primary_in, veil
 from marpipe.models.batches import view_batches
 from marpipe.models.conditional import ConditionalScore
 from marpipe.models.refiner import ERROR, Evidence, Refiner
 from marpipe.models.weights import file_in, trained
+from marpipe.operators.biharmonic.fill import biharmonic_fill
 from marpipe.reconstruction.survey import noise_in_air
 
 # What a first inpainting counts for in the multi-view prior. With less, whatever the views disagree on piles up
@@ -63,7 +64,7 @@ def gather_evidence(scan: Projections, mask: Tensor, metal: FittedMetal, score: 
     geometry, weights = scan.geometry, metal.model.veil_weights.detach()
     intensity, own_veil = (-scan.values).exp(), veil(scan.values, geometry, weights)
     shaded = primary_in(intensity, own_veil)
-    beside = shaded / transmission(metal, scan, mask, -shaded.log(), polish=False).masked_fill_(mask, 1)
+    beside = shaded / _passed_beside(metal, scan, mask, -shaded.log())
     inpainting = _inpaint(scan.with_values(-(beside / open_primary(weights)).log()), mask, score)
     primary = (-inpainting.values).exp() * open_primary(weights)
 
@@ -96,6 +97,13 @@ def gather_evidence(scan: Projections, mask: Tensor, metal: FittedMetal, score: 
         beyond_prior=inpainting.beyond_prior * contrast,
         detail=detail * contrast,
     )
+
+
+def _passed_beside(metal: FittedMetal, scan: Projections, mask: Tensor, shaded: Tensor) -> Tensor:
+    """The metal's T beside the trace, where it takes little more than the pixel holds above its surroundings."""
+    excess = (shaded - biharmonic_fill(shaded, with_margin(mask))).relu_()
+    passed = transmission(metal, scan, mask, shaded, polish=False)
+    return passed.maximum((-excess - TRACE_THRESHOLD).exp()).masked_fill_(mask, 1)
 
 
 def _inpaint(scan: Projections, mask: Tensor, weights: Path | None) -> _Inpainting:

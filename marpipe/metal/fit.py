@@ -20,9 +20,9 @@ from marpipe.metal.voxels import Voxels
 from marpipe.operators.biharmonic.fill import biharmonic_fill
 from marpipe.reconstruction.survey import bin_size
 
-# Attenuation over the tissue's, per mm. Enamel reaches 0.12 and titanium has 0.3, which blur halves at its surface.
+# Attenuation over the tissue's, in units of water's. Enamel reaches 6 and titanium has 15, or half that at its surface.
 # A part is metal if its core passes the first, and reaches as far as it passes the second.
-METAL_CORE, METAL_SURFACE = 0.17, 0.09
+METAL_CORE, METAL_SURFACE = 8.5, 4.5
 _START, _EMPTY, _DENSEST = 0.05, 0.04, 8.0
 
 _VOXEL_PIXELS = 0.95  # a cube must not outgrow its pixel where it is magnified most
@@ -34,6 +34,7 @@ _SMOOTHNESS = 0.007  # more thickens metal that stops the beam, less leaves stre
 _FINEST_MM = 0.15  # finer voxels are smoothed as these are, or the smoothing would outweigh the rays
 _SPARSITY = 0.012  # more thins and hollows such metal, less leaves a haze between implants
 _USUALNESS = 2e-4
+_SLACK, _PLAIN_SHARE = 0.5, 0.5  # of `_too_opaque`; a larger share takes an error of the veil for a gap in the metal
 _MOST_FITS, _SHRUNK = 3, 0.85
 
 
@@ -44,9 +45,10 @@ class _Schedule(NamedTuple):
     first_rate: float
     last_rate: float
     model_rate: float
+    carving: float = 6.0  # the weight of `_too_opaque`
 
 
-_OUTLINE = _Schedule(60, 0.2, 0.2, 0.05)
+_OUTLINE = _Schedule(60, 0.2, 0.2, 0.05, carving=0)  # the veil is not known yet
 _COARSE = _Schedule(150, 0.2, 0.05, 0.05)
 _FINE = _Schedule(46, 0.08, 0.03, 0.02)
 _POLISH = _Schedule(60, 0.05, 0.012, 0.0)
@@ -81,7 +83,7 @@ def fit_metal(scan: Projections, mask: Tensor) -> FittedMetal:
     if size == 1 and len(hull) > _MOST_HULL_VOXELS:
         size, hull = 2, visual_hull(mask, geometry, 2 * hull.voxel_mm)
     model, subrays = RayModel().to(mask.device), 2 // size
-    scan_without = biharmonic_fill(scan.values, _with_margin(mask))
+    scan_without = biharmonic_fill(scan.values, with_margin(mask))
 
     coarse = binned(scan, size)
     rays = _Rays(coarse, binned_mask(mask, size), model, hull.voxel_mm, 1)
@@ -97,8 +99,9 @@ def fit_metal(scan: Projections, mask: Tensor) -> FittedMetal:
     rays.assume_scan(scan_without)
     per_mm = rays.descend(voxels, per_mm[kept][parents], _FINE)
     visibility = rays.visibility(voxels, per_mm)
-    cores = (per_mm + voxels.beside(per_mm).sum((0, 1))) / 7 > METAL_CORE
-    kept = voxels.grown(voxels.connected(per_mm > METAL_SURFACE, cores), steps=3) | (visibility < _BLIND)
+    relative = per_mm / scan.water_per_mm
+    cores = (relative + voxels.beside(relative).sum((0, 1))) / 7 > METAL_CORE
+    kept = voxels.grown(voxels.connected(relative > METAL_SURFACE, cores), steps=3) | (visibility < _BLIND)
     return FittedMetal(voxels.select(kept), per_mm[kept], visibility[kept], model, hull, subrays)
 
 
@@ -126,7 +129,7 @@ def fit_found_metal(scan: Projections, mask: Tensor) -> tuple[FittedMetal, Tenso
     a margin, since what a ragged trace cuts off a tooth would pile up at the cut and pass for metal too.
     """
     for _ in range(_MOST_FITS):
-        metal, pixels = fit_metal(scan, _with_margin(mask)), mask.count_nonzero()
+        metal, pixels = fit_metal(scan, with_margin(mask)), mask.count_nonzero()
         mask = _confirmed(metal, mask, scan.geometry)
         if not 0 < mask.count_nonzero() < _SHRUNK * pixels:
             break
@@ -147,7 +150,7 @@ def _confirmed(metal: FittedMetal, mask: Tensor, geometry: Geometry) -> Tensor:
     return mask & (kept | ~metal.hull.shadow(geometry))
 
 
-def _with_margin(mask: Tensor) -> Tensor:
+def with_margin(mask: Tensor) -> Tensor:
     """A view that the margin would cover leaves nothing to fill from, and goes without one."""
     wide = dilate(mask, 1, axes=(1, 2))
     return torch.where(wide.all(dim=(1, 2), keepdim=True), mask, wide)
@@ -163,6 +166,7 @@ class _Rays:
         subsets = (Subset(region, self.geometry, slice(first, None, count), voxel_mm, subrays) for first in order)
         self.subsets = [subset for subset in subsets if len(subset.pixels[0])]
         self.measured, self.terms = self._picked(scan.values), self._veil_terms(scan.values)
+        self.clear = self._picked(~mask)
         self.tissue: list[Tensor] = []
         self._tissue_terms: list[Tensor] | None = None
 
@@ -184,7 +188,7 @@ class _Rays:
         for step in track(range(1, schedule.steps + 1), "Fitting the metal"):
             decay = (schedule.last_rate / schedule.first_rate) ** (step / schedule.steps)
             optimizer.zero_grad()
-            gradient = self._gradient(step % len(self.subsets), voxels, per_mm)
+            gradient = self._gradient(step % len(self.subsets), voxels, per_mm, schedule.carving)
             optimizer.param_groups[0]["lr"] = schedule.model_rate * decay * min(1, step / 15)
             optimizer.step()
             root = (per_mm + 0.02).sqrt()
@@ -207,7 +211,7 @@ class _Rays:
                 total += torch.autograd.grad(integrals, values, weights.expand_as(integrals), retain_graph=True)[0]
         return torch.where(sums[1] > 0, sums[0] / sums[1], 1)
 
-    def _gradient(self, index: int, voxels: Voxels, per_mm: Tensor) -> Tensor:
+    def _gradient(self, index: int, voxels: Voxels, per_mm: Tensor, carving: float) -> Tensor:
         """Of the misfit, as a mean over each voxel's rays. The model's parameters get theirs too."""
         subset = self.subsets[index]
         with torch.enable_grad():
@@ -215,10 +219,19 @@ class _Rays:
             primary, veil = self._expected(index, subset.integrals(values, voxels.centers_mm))
             misfit = (primary + veil).log() + self.measured[index]
             loss = (misfit.square() + _NOISE**2).sqrt().sum() + _USUALNESS * len(misfit) * self.model.strangeness()
-            loss.backward()
+            (loss + carving * self._too_opaque(index, primary, veil.detach())).backward()
         assert values.grad is not None
         views = len(range(self.geometry.views)[subset.views])
         return values.grad * (self.geometry.pixel_at_isocenter_mm**2 / voxels.voxel_mm**3 / views)
+
+    def _too_opaque(self, index: int, primary: Tensor, veil: Tensor) -> Tensor:
+        """sum max(log (I - S) - log P T - slack, 0), over the rays that plainly hold primary or lie beside the trace.
+
+        The misfit of log I is flat behind opaque metal, so it cannot open a gap that only a few views look through.
+        """
+        intensity = (-self.measured[index]).exp()
+        plain = self.clear[index] | (veil < _PLAIN_SHARE * intensity)
+        return ((primary_in(intensity, veil).log() - primary.log() - _SLACK).relu() * plain).sum()
 
     def _expected(self, index: int, integrals: Tensor) -> tuple[Tensor, Tensor]:
         """P T and S."""

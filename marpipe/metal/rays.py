@@ -54,7 +54,7 @@ class RayModel(nn.Module):
 
         A heavy veil is held back hardest. It is made from the readings, so it would explain any of them.
         """
-        return self.spectrum.square().sum() + (0.3 * self.veil.square() + 30 * (self.veil - 1).relu().square()).sum()
+        return self.spectrum.square().sum() + (0.3 * self.veil.square() + 30 * (self.veil - 0.5).relu().square()).sum()
 
     def transmission(self, integrals: Tensor, tissue: Tensor, sides: Tensor) -> Tensor:
         """T of each pixel, from L (rays a pixel, pixels), the tissue's line integral and its neighbours' places."""

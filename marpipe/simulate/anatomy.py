@@ -45,7 +45,7 @@ def prepare_anatomy(
     with their detail fading, and `real_z_mm` says which span is real.
 
     center_mm: the point, as z, y, x in the volume's frame, whose origin `read_volume` puts at the CT's middle. By
-        default it is the middle of the body's box.
+        default it is the middle of the box round the body.
     spacing_mm: the new voxel size.
     length_mm: the length of the result.
     """
