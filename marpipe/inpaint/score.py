@@ -15,7 +15,7 @@ from marpipe.core.stage import Seed, stage
 from marpipe.inpaint.common import known_pixels
 from marpipe.inpaint.linear import linear_fill
 from marpipe.inpaint.prior import multiview_prior, reproject
-from marpipe.inpaint.probes import place_probes
+from marpipe.inpaint.probes import place_probes, with_moved_copy
 from marpipe.models.batches import view_batches
 from marpipe.models.conditional import Condition, ConditionalScore
 from marpipe.models.samplers import noise_stream
@@ -25,6 +25,7 @@ from marpipe.operators.biharmonic.fill import biharmonic_fill
 Weights = Annotated[PathOrText | None, IfNone(weight_file(ConditionalScore))]
 
 FEWEST_PRIOR_VIEWS = 20
+_GUIDED = "the network with the prior"
 
 Flips = tuple[tuple[int, ...], ...]
 _FLIPS: Flips = (), (1, 2), (1,), (2,)
@@ -48,7 +49,7 @@ def inpaint_score(
     The result's `uncertainty` is each pixel's standard deviation, unless the self-check chose a classical fill.
 
     prior: use what the other views saw, through `multiview_prior`. Fewer than 20 views are filled one by one.
-    self_check: hide known pixels beside the trace, try each fill on them, use the best, and say which in `notes`.
+    self_check: hide a moved copy of the trace, try each fill on it, use the best, and say which in `notes`.
     mirrored: average over two mirror images of each view, or four without the prior. False makes one network call.
     weights: a file from `marpipe train`; by default the shipped one.
     """
@@ -57,16 +58,18 @@ def inpaint_score(
         return scan
     model = trained(ConditionalScore, weights, values.device)
     probes = place_probes(mask) if self_check else torch.zeros_like(mask)
-    # The prior must not see the probes either, or it would be judged on pixels that it was fitted to.
-    seen = project_prior(scan, mask | probes) if prior else None
-    fills = _candidates(model, with_prior=seen is not None, mirrored=mirrored)
+    with_prior = prior and scan.geometry.views >= FEWEST_PRIOR_VIEWS
+    fills = _candidates(model, with_prior=with_prior, mirrored=mirrored)
     choice, notes = next(iter(fills)), []
     if probes.any():
-        quick = _candidates(model, with_prior=seen is not None, mirrored=False)
-        errors = _probe_errors(quick, values, mask, probes, seen)
+        quick = _candidates(model, with_prior=with_prior, mirrored=False)
+        errors = _probe_errors(
+            quick, values, mask, probes, project_prior(scan, with_moved_copy(mask)) if prior else None
+        )
         choice = min(errors, key=errors.__getitem__)
         listed = ", ".join(f"{name} {error:.4f}" for name, error in errors.items())
         notes.append(f"The self-check chose {choice}. Mean absolute error on hidden known pixels: {listed}.")
+    seen = project_prior(scan, mask) if choice == _GUIDED else None
     filled, uncertainty = fills[choice](condition_on(values, mask, seen))
     return scan.with_values(torch.where(mask, filled, values), *notes, uncertainty=uncertainty)
 
@@ -137,9 +140,9 @@ def posterior_centre(model: ConditionalScore, condition: Condition, *, mirrors: 
 
 
 def _candidates(model: ConditionalScore, *, with_prior: bool, mirrored: bool) -> dict[str, Fill]:
-    """The default comes first. `inpaint_prior` is left out: every other view sees a probe, so probes flatter it."""
+    """The default comes first."""
     guided, alone = (partial(posterior_centre, model, mirrors=count if mirrored else 1) for count in (2, 4))
-    fills: dict[str, Fill] = {"the network with the prior": guided} if with_prior else {}
+    fills: dict[str, Fill] = {_GUIDED: guided} if with_prior else {}
     return fills | {
         "the network without the prior": lambda condition: alone(condition.without_prior()),
         "biharmonic": lambda condition: (condition.plain, None),
