@@ -18,6 +18,7 @@ SURE_OF_CONTACT = 0.95  # less shows more of metal that stops every ray, and mor
 _TILE, _HALO = 96, 16  # voxels
 _CELL, _BULK_CELLS = 8, 2.5  # the voxels in a cell of `bulk`, and its blur
 _SEEN = 0.1  # the visibility from which a voxel's attenuation counts in full
+_TITANIUM_PER_MM, _LEAST_SHARE, _SHOWN_SHARE, _PLAINLY_SEEN = 0.27, 0.3, 0.9, 0.35
 _LOCAL_VOXELS, _WIDE_VOXELS, _WIDE_WEIGHT = 4, 32, 0.1
 
 
@@ -34,7 +35,19 @@ def metal_shares(metal: FittedMetal, weights: Path | None = None) -> Tensor:
         share, contact = model.log_odds(*boxes[:, None])[:, 0, z, y, x].sigmoid()
         # A share of 0.05 is thousands of HU, so the network's faint doubts must not show.
         shares[inner] = (1.4 * share - 0.2).clamp_(0, 1) * (contact > SURE_OF_CONTACT)
-    return shares
+    return shares.maximum(_overlooked(metal, shares))
+
+
+def _overlooked(metal: FittedMetal, shares: Tensor) -> Tensor:
+    """The parts that the rays show plainly and the network hardly at all, such as a small bead, taken for titanium.
+
+    Their trace has been inpainted, so they would vanish otherwise.
+    """
+    as_titanium = (metal.per_mm / _TITANIUM_PER_MM).clamp(max=1)
+    parts = as_titanium > _LEAST_SHARE
+    settled = (shares > _SHOWN_SHARE) | (metal.visibility < _PLAINLY_SEEN)
+    cores = as_titanium == 1
+    return as_titanium * (metal.voxels.connected(parts, cores) & ~metal.voxels.connected(parts, parts & settled))
 
 
 def shape_features(metal: FittedMetal) -> Tensor:

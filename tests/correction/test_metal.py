@@ -86,3 +86,9 @@ def test_a_1_mm_titanium_bead_is_found(simulate, implant):
     assert grid.first_voxel_mm + np.multiply(ndimage.center_of_mass(share), grid.spacing_mm) == pytest.approx(
         (2, 6, -14), abs=0.3
     )
+
+
+def test_a_bead_that_the_network_overlooks_does_not_vanish(monkeypatch, simulate, implant):
+    monkeypatch.setattr("marpipe.metal.volume.SURE_OF_CONTACT", 1)
+    steps, _ = delivered(simulate([implant(Bead(1.5), "titanium", at_mm=(-14, 6, 2))]))
+    assert steps.metal.numpy().sum() * np.prod(steps.metal.spacing_mm) == pytest.approx(np.pi / 6 * 1.5**3, rel=0.3)
