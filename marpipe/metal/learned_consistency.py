@@ -22,6 +22,7 @@ HULL_SCALE = 3  # the hull's grid is this many times as wide and as coarse as th
 THIN_PIXELS = 4  # half the width of the widest mark that is thin
 INNER_FIELD = 0.75  # of its radius
 SHEET_REACH, DULL_SHARE = 6, 0.75  # half a sheet's least width in the hull's voxels; its most of the threshold
+SHEET_DEPTH = 4  # half its greatest thickness, likewise
 STRAY_SHARE = 0.1  # of a slice of the hull, beside the field of view
 _PASS_MARK = (1 - AGREEMENT) * QUORUM
 
@@ -79,9 +80,11 @@ def _only_beside_field(hull: Tensor, grid: Grid, geometry: Geometry) -> bool:
 def _holds_a_dull_sheet(hull: Tensor, grid: Grid, first: Volume, geometry: Geometry, threshold_hu: float) -> bool:
     """Whether the hull is wide in a slice that has no metal, neither in the field of view nor beside it.
 
-    A plastic plate that lies across the axis is seen edge on in every view, where it looks like a wire.
+    A plastic plate that lies across the axis is seen edge on in every view, where it looks like a wire. What is thick
+    too is no sheet: under heavy scatter, the inside of a large implant is just as dull.
     """
     wide = erode(hull, SHEET_REACH, axes=(1, 2)).flatten(1).any(dim=1)
+    wide &= ~dilate(erode(wide, SHEET_DEPTH, axes=(0,)), SHEET_DEPTH, axes=(0,))
     outer = hull & torch.from_numpy(_radii(grid, geometry) > 1).to(hull.device)
     beside = outer.sum((1, 2)) > STRAY_SHARE * hull.sum((1, 2))
     peaks = functional.avg_pool2d(first.hu, HULL_SCALE, ceil_mode=True).flatten(1).amax(dim=1)
