@@ -17,12 +17,14 @@ from marpipe.filters.binning import binned
 from marpipe.metal.learned_consistency import consistent_trace
 from marpipe.metal.learned_edges import trimmed
 from marpipe.metal.threshold import MARGIN_PIXELS, THRESHOLD_HU, widen_trace
+from marpipe.metal.veil import primary_in, veil
 from marpipe.models.batches import view_batches
 from marpipe.models.segmenter import MetalSegmenter
 from marpipe.models.weights import trained, weight_file
 from marpipe.reconstruction.survey import bin_size
 
 COARSEST_PIXEL_MM = 1.5  # at the isocentre; under coarser pixels than the training's, a whole limb looks like metal
+_GRIDLESS_VEIL = (0.015, 0.03, 0.012, 0.028, 0.43)  # the weights that the fit finds for a C-arm without a grid
 
 
 @stage
@@ -46,7 +48,7 @@ def segment_learned(
     scan = scan.with_values(move(scan.values.detach(), compute_device(scan.values)))
     size = bin_size(scan)
     coarse = binned(scan, size)
-    log_odds = torch.zeros_like(coarse.values) if too_coarse(scan) else _log_odds(coarse.values, weights)
+    log_odds = torch.zeros_like(coarse.values) if too_coarse(scan) else _log_odds(_unveiled(coarse), weights)
     guess = consistent_trace(coarse, log_odds > 0, threshold_hu)
     if not guess.any():
         return Trace(guess.new_zeros(scan.shape), scan.geometry)
@@ -59,6 +61,12 @@ def too_coarse(scan: Projections) -> tuple[str, ...]:
     if (pixel_mm := scan.geometry.pixel_at_isocenter_mm) <= COARSEST_PIXEL_MM:
         return ()
     return (f"Pixels of {pixel_mm:.3g} mm are too coarse for the network, so only a threshold looked for metal.",)
+
+
+def _unveiled(scan: Projections) -> Tensor:
+    """-log(I - S). Behind a trunk the veil leaves titanium the contrast of bone."""
+    usual = veil(scan.values, scan.geometry, scan.values.new_tensor(_GRIDLESS_VEIL))
+    return -primary_in((-scan.values).exp(), usual).log()
 
 
 def _log_odds(values: Tensor, weights: Path | None) -> Tensor:

@@ -54,15 +54,6 @@ def evidence_windows(
     return cut_windows(stacks, mask, side, rng, most=_WINDOWS)
 
 
-def behind_a_trunk(windows: Batch, rng: np.random.Generator) -> Batch:
-    """The windows under up to five times their median signal in scatter, which leaves metal little contrast."""
-    intensity = (-windows["measured"]).exp()
-    shares, depths = intensity.new_tensor(rng.uniform((0.5, 0), (5, 2.5), (len(intensity), 1, 1, 2))).unbind(-1)
-    scatter = shares * intensity.flatten(1).median(1).values[:, None, None]
-    noise = intensity.new_tensor(rng.normal(0, rng.uniform(0, 0.02), intensity.shape))
-    return windows | {"measured": depths - ((intensity + scatter) / (1 + shares)).log() + noise}
-
-
 def trace_windows(simulation: Simulation, side: int, rng: np.random.Generator) -> list[Batch]:
     """Windows with the true trace: round the metal, anywhere in the body, and in the twin."""
     mask, body = simulation.trace.mask, simulation.twin.values > 0.1
@@ -70,7 +61,6 @@ def trace_windows(simulation: Simulation, side: int, rng: np.random.Generator) -
     healthy = {"measured": simulation.twin.values, "mask": torch.zeros_like(mask)}
     return [
         cut_windows(labelled, mask, side, rng, most=30),
-        behind_a_trunk(cut_windows(labelled, mask, side, rng, most=15), rng),
         cut_windows(labelled, body, side, rng, most=8),
         cut_windows(healthy, body, side, rng, most=8),
     ]
