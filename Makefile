@@ -25,7 +25,7 @@ docs: .venv/.installed
 dev: .venv/.installed-dev
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("marpipe needs Python 3.11 or newer. Name one, as in: make demo PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 14) or sys.exit("marpipe needs Python 3.14. Name one, as in: make demo PYTHON=python3.14")'
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip

@@ -4,16 +4,16 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python>=3.11,<3.13
-  - astra-toolbox>=2.4
+  - python>=3.14,<3.15
+  - astra-toolbox>=2.5
   - charset-normalizer
   - cryptography
   - distributed
   - filelock
-  - h5py>=3.11
+  - h5py
   - imagecodecs
   - jinja2
-  - lazy-loader>=0.6
+  - lazy-loader
   - matplotlib-base
   - numba
   - numpy
@@ -21,18 +21,18 @@ dependencies:
   - platformdirs
   - pooch
   - psutil
-  - pydantic>=2.12
-  - pydicom>=3.0.1
-  - pytorch>=2.6
+  - pydantic
+  - pydicom
+  - pytorch
   - pyyaml
-  - rich>=14
+  - rich
   - safetensors
   - scikit-image
   - scipy
   - simpleitk
   - tifffile
   - trimesh
-  - typer>=0.19.1
+  - typer
   - xraydb
   - pip
   - pip:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from marpipe.core.errors import MarpipeError
 
@@ -18,7 +18,7 @@ _PACKAGE = Path(__file__).parents[1]
 
 # A stage's path. `@stage` turns a caller's text into a Path, and only Any lets type checkers allow both ends of that.
 if TYPE_CHECKING:
-    PathOrText: TypeAlias = Path | Any
+    type PathOrText = Path | Any
 else:
     PathOrText = Path
 

@@ -6,12 +6,9 @@ from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from operator import length_hint
 from time import monotonic
-from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
-
-T = TypeVar("T")
 
 QUIET_SECONDS = 0.5
 BAR_SECONDS = 0.1
@@ -30,7 +27,7 @@ _bars = Progress(
 _last_logged = 0.0
 
 
-def track(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
+def track[T](items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
     """Yield the items, showing how far the loop is once it has proved long. Loops may nest."""
     total = total or length_hint(items) or None
     started = monotonic()

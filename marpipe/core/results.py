@@ -3,15 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from marpipe.core.display import Listed
 
-T = TypeVar("T")
-
 
 @dataclass(frozen=True)
-class Outcome(Generic[T]):
+class Outcome[T]:
     """One step's result in one case and variant, with the values that the parameters had there."""
 
     case: str

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from types import GenericAlias
-from typing import Annotated, Any, ParamSpec, TypeVar, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
 import numpy as np
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
@@ -15,16 +15,13 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 from marpipe.core.errors import MarpipeError, suggest
 from marpipe.core.files import user_path
 
-P = ParamSpec("P")
-R = TypeVar("R")
-
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 STAGES: dict[str, Callable[..., Any]] = {}
 DEFINED_NS: dict[str, int] = {}  # when each was loaded: a source file that changed later is not the code that runs
 
 
-def stage(function: Callable[P, R]) -> Callable[P, R]:
+def stage[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Make a function a pipeline step of the same name, and check its arguments against its annotations."""
     # Whichever of the two was loaded last would answer to the name in pipelines.
     if function.__name__ in sys.modules["marpipe"].__all__ and not function.__module__.startswith("marpipe."):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TypeAlias, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,12 +14,12 @@ from marpipe.evaluate.scores import Score
 T = TypeVar("T")
 
 # One step's lists over a run, as in `scores: $scores`, or several steps', as in `scores: [$first, $second]`.
-Gathered: TypeAlias = list[Outcome[list[T]]] | list[list[Outcome[list[T]]]]
-Key: TypeAlias = tuple[str, str]  # region, metric
-Matched: TypeAlias = dict[Key, dict[str, dict[str, Score]]]
+Gathered = list[Outcome[list[T]]] | list[list[Outcome[list[T]]]]  # no `type` statement, since pipelines inspect it
+type Key = tuple[str, str]  # region, metric
+type Matched = dict[Key, dict[str, dict[str, Score]]]
 
 
-def each(gathered: Gathered[T]) -> Iterator[Outcome[T]]:
+def each[T](gathered: Gathered[T]) -> Iterator[Outcome[T]]:
     """Every item on its own, with its case and variant."""
     for entry in gathered:
         for outcome in entry if isinstance(entry, list) else [entry]:
@@ -49,7 +49,7 @@ def pooled(scores: Gathered[Score]) -> dict[str, dict[Key, float]]:
     return dict(figures)
 
 
-def shown_values(outcomes: list[Outcome[T]], parameter: str, use: str) -> list[str]:
+def shown_values[T](outcomes: list[Outcome[T]], parameter: str, use: str) -> list[str]:
     """A parameter's value in each outcome, for a table. Files are numbered, since their names may be patients'."""
     for outcome in outcomes:
         if parameter not in outcome.parameters:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from copy import deepcopy
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -11,10 +11,8 @@ from pydantic_core import ErrorDetails
 from marpipe.core.errors import suggest
 from marpipe.io.yaml_file import Document, Keys, read_yaml
 
-Model = TypeVar("Model", bound=BaseModel)
 
-
-def read_model(path: Path, model: type[Model], overrides: Mapping[str, Any] | None = None) -> Model:
+def read_model[Model: BaseModel](path: Path, model: type[Model], overrides: Mapping[str, Any] | None = None) -> Model:
     """A file as a pydantic model. `overrides` replace its values; a name such as `network.width` reaches inside."""
     document = read_yaml(path)
     for name, value in (overrides or {}).items():
@@ -30,7 +28,7 @@ def read_model(path: Path, model: type[Model], overrides: Mapping[str, Any] | No
     return validate(document, model)
 
 
-def validate(document: Document, model: type[Model]) -> Model:
+def validate[Model: BaseModel](document: Document, model: type[Model]) -> Model:
     """The document as a model, or one error that lists every problem. Unknown keys are problems."""
     try:
         result = model.model_validate(document.data, extra="forbid")

@@ -3,15 +3,12 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 
-R = TypeVar("R")
 
-
-def warm_up(work: Callable[[], R]) -> R:
+def warm_up[R](work: Callable[[], R]) -> R:
     """Run work that will be captured. On the default stream, that would spoil the capture."""
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()), _fastest_convolutions():
@@ -20,7 +17,7 @@ def warm_up(work: Callable[[], R]) -> R:
     return result
 
 
-def capture(work: Callable[[], R]) -> tuple[torch.cuda.CUDAGraph, R]:
+def capture[R](work: Callable[[], R]) -> tuple[torch.cuda.CUDAGraph, R]:
     """The graph of work that never waits for the device, and the result that each replay writes."""
     graph = torch.cuda.CUDAGraph()
     # The default stream for captures stays on the first GPU that used it.

@@ -4,7 +4,7 @@ import functools
 import json
 from collections.abc import Hashable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from pydantic import BaseModel, ValidationError
@@ -18,8 +18,6 @@ from marpipe.models.unet import NetworkSize
 
 FORMAT = 1
 SHIPPED = Path(__file__).parents[1] / "weights"
-
-M = TypeVar("M", bound=Model)
 
 
 class Card(BaseModel):
@@ -62,7 +60,7 @@ def write_weights(path: Path, model: Model, card: Card) -> None:
     write_tensors(path, {name: tensor.half() for name, tensor in model.state_dict().items()}, card)
 
 
-def read_weights(model_type: type[M], path: Path) -> tuple[M, Card]:
+def read_weights[M: Model](model_type: type[M], path: Path) -> tuple[M, Card]:
     """A trained model of the given type, on the CPU, and its card."""
     tensors, header = read_tensors(path)
     damaged = MarpipeError(
@@ -101,7 +99,13 @@ def file_in(folder: Path | None, model_type: type[Model]) -> Path | None:
     return folder and next(folder.glob(weight_file(model_type).name), None)
 
 
-def trained(model_type: type[M], path: Path | None, device: torch.device) -> M:
+def require_any_of(folder: Path | None, *model_types: type[Model]) -> None:
+    if folder and not any(file_in(folder, model_type) for model_type in model_types):
+        names = ", ".join(weight_file(model_type).name for model_type in model_types)
+        raise MarpipeError(f"{folder} is no folder with one of {names}. Name the folder that training wrote.")
+
+
+def trained[M: Model](model_type: type[M], path: Path | None, device: torch.device) -> M:
     """The model from a file, or the shipped one, ready to run. It stays loaded until its file changes."""
     file = weight_file(model_type, path).resolve()
     return cast(M, _loaded(cast(Hashable, model_type), file, file.exists() and file.stat().st_mtime_ns, device))
@@ -112,6 +116,6 @@ def _loaded(model_type: type[Model], path: Path, _modified: int, device: torch.d
     return place(read_weights(model_type, path)[0], device).requires_grad_(False)
 
 
-def place(model: M, device: torch.device) -> M:
+def place[M: Model](model: M, device: torch.device) -> M:
     """Move a model to a device, in the layout that its convolutions are fastest in."""
     return model.to(device, memory_format=model.unet.memory_format)  # type: ignore[call-overload]

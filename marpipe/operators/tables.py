@@ -3,15 +3,13 @@
 import functools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 
 from marpipe.core.geometry import Geometry
 from marpipe.core.grid import Grid
-
-R = TypeVar("R")
 
 VOLUME_BORDER = 4  # empty voxels round a volume, so that the kernels need no bounds checks
 DETECTOR_BORDER = 2  # pixels round a view, for the same reason
@@ -68,7 +66,7 @@ class _Exact:
         return cls(value, value)
 
 
-def remembered(count: int) -> Callable[[Callable[..., R]], Callable[..., R]]:
+def remembered[R](count: int) -> Callable[[Callable[..., R]], Callable[..., R]]:
     """Keep the last `count` results of a function of geometries, grids and hashable values."""
 
     def decorate(function: Callable[..., R]) -> Callable[..., R]:

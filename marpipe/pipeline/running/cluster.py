@@ -45,7 +45,10 @@ def connected(scheduler: Any, workers: int | None, device: str) -> Iterator["Clu
                 f"No Dask scheduler could be reached at '{scheduler}' ({error}). "
                 "Give the address that `dask scheduler` printed, such as tcp://HOST:8786."
             ) from None
-        yield Cluster(stack.enter_context(client))
+        stack.enter_context(client)
+        if workers:  # or the first to arrive would be given every case
+            client.wait_for_workers(workers)
+        yield Cluster(client)
 
 
 class Cluster:
