@@ -25,6 +25,7 @@ from marpipe.operators.biharmonic.fill import biharmonic_fill
 Weights = Annotated[PathOrText | None, IfNone(weight_file(ConditionalScore))]
 
 FEWEST_PRIOR_VIEWS = 20
+_CLASSICAL_HANDICAP = 1.25  # where the probes fall on smooth tissue, a near tie says nothing of the trace
 _GUIDED = "the network with the prior"
 
 Flips = tuple[tuple[int, ...], ...]
@@ -66,7 +67,7 @@ def inpaint_score(
         errors = _probe_errors(
             quick, values, mask, probes, project_prior(scan, with_moved_copy(mask)) if prior else None
         )
-        choice = min(errors, key=errors.__getitem__)
+        choice = min(errors, key=lambda name: errors[name] * (1 if "network" in name else _CLASSICAL_HANDICAP))
         listed = ", ".join(f"{name} {error:.4f}" for name, error in errors.items())
         notes.append(f"The self-check chose {choice}. Mean absolute error on hidden known pixels: {listed}.")
     seen = project_prior(scan, mask) if choice == _GUIDED else None
