@@ -24,6 +24,14 @@ def knots(columns: int) -> np.ndarray:
     return np.concatenate([-tail[::-1], np.arange(columns), columns - 1 + tail])
 
 
+def ramp_kernel(size: int) -> np.ndarray:
+    """The band-limited ramp of Ramachandran and Lakshminarayanan, with its middle at index 0 of an even size."""
+    offsets = np.fft.ifftshift(np.arange(size) - size // 2)
+    ramp = np.where(offsets % 2, -1 / (np.pi * np.maximum(np.abs(offsets), 1)) ** 2, 0)
+    ramp[0] = 1 / 4
+    return ramp
+
+
 def ramp_matrix(name: Filter, columns: int, wanted: np.ndarray) -> np.ndarray:
     """The filtered row at the wanted columns, as a map of the differences between neighbouring knots.
 
@@ -32,10 +40,7 @@ def ramp_matrix(name: Filter, columns: int, wanted: np.ndarray) -> np.ndarray:
     """
     known = knots(columns)
     size = 2 ** int(np.ceil(np.log2(8 * (known[-1] - known[0]))))
-    offsets = np.fft.fftfreq(size, 1 / size)
-    ramp = np.where(offsets % 2, -1 / (np.pi * np.maximum(np.abs(offsets), 1)) ** 2, 0)
-    ramp[0] = 1 / 4
-    ramp = np.fft.fftshift(np.fft.irfft(np.fft.rfft(ramp) * WINDOWS[name](np.fft.rfftfreq(size))))
+    ramp = np.fft.fftshift(np.fft.irfft(np.fft.rfft(ramp_kernel(size)) * WINDOWS[name](np.fft.rfftfreq(size))))
     step_response = np.cumsum(ramp) - ramp.sum() / 2
     slope_response = np.cumsum(step_response)[wanted[:, None] - known - 1 + size // 2]
     return -np.diff(slope_response) / np.diff(known)
