@@ -1,9 +1,11 @@
-"""Means over a cohort, with bootstrap intervals that respect its patients."""
+"""Means over a cohort, with Student's intervals and tests that respect its patients."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+import math
+from collections import defaultdict
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -12,24 +14,37 @@ from marpipe.evaluate.outcomes import Gathered, each
 from marpipe.evaluate.scores import Score
 
 CONFIDENCE = 0.95
-FEWEST_PATIENTS = 8  # with fewer, resampling them says too little about other patients
-RESAMPLES = 10_000
-PATIENT_PARAMETERS = ("patient", "ct")
 
 ByCase = dict[str, Score]
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A figure, with its confidence interval where the cases give one."""
+    """A figure, with its confidence interval where the cases give one.
+
+    A difference also has a two-sided p-value, and `p_holm`, which is that corrected for the number of pairs.
+    """
 
     value: float
     interval: tuple[float, float] | None = None
+    p: float | None = None
+    p_holm: float | None = None
+
+    @property
+    def significant(self) -> bool:
+        return self.p_holm is not None and self.p_holm < 1 - CONFIDENCE
+
+    def __neg__(self) -> "Estimate":
+        return replace(self, value=-self.value, interval=self.interval and (-self.interval[1], -self.interval[0]))
 
 
 @dataclass(frozen=True)
 class Cohort:
-    """Each case's patient. All estimates over the same cases use the same resamples, so comparisons are paired."""
+    """Each case's patient.
+
+    The independent units are the patients, or the cases of a lone patient. Standard errors come from leaving out one
+    unit at a time. For units of equal weight, that is exactly the t-test on the units' means.
+    """
 
     patient_of: dict[str, str]
 
@@ -42,8 +57,8 @@ class Cohort:
                 raise MarpipeError(
                     f"There is no parameter '{patient}' to tell patients by. {suggest(patient, parameters)}"
                 )
-            names = PATIENT_PARAMETERS if patient is None else [patient]
-            groups[repr([parameters[name] for name in names if name in parameters] or case)].append(case)
+            identity = _identity(parameters) if patient is None else [parameters[patient]]
+            groups[repr(identity or case)].append(case)
         labels = [_shared_parts(cases) for cases in groups.values()]
         if not all(labels) or len(set(labels)) < len(labels):
             labels = [f"patient {number + 1}" for number in range(len(labels))]
@@ -54,73 +69,92 @@ class Cohort:
         return list(dict.fromkeys(self.patient_of.values()))
 
     @property
-    def resamples_patients(self) -> bool:
-        return len(self.patients) >= FEWEST_PATIENTS
-
-    @property
     def method(self) -> str:
         """What the intervals cover, in words."""
         cases, patients = len(self.patient_of), len(self.patients)
-        size = f"Means over {cases} cases of {patients} patient{'s' * (patients > 1)}"
-        if self.resamples_patients:
-            return f"{size}. The {CONFIDENCE:.0%} intervals resample patients, each with all their cases."
-        if cases == patients:
-            return f"{size}. Intervals need {FEWEST_PATIENTS} patients, or several cases of one."
-        return (
-            f"{size}. With fewer than {FEWEST_PATIENTS} patients, the {CONFIDENCE:.0%} intervals resample cases within "
-            "patients: they cover implant placement only, and say nothing of other patients."
-        )
+        intervals = f"Student's {CONFIDENCE:.0%} intervals"
+        if patients > 1:
+            return f"Means over {cases} cases of {patients} patients, with {intervals} over the patients."
+        return f"Means over {cases} cases of 1 patient, with {intervals} that say nothing of other patients."
 
     def mean(self, scores: ByCase) -> Estimate:
-        return self._estimate(self._means(scores), scores)
+        return replace(self._student(self._means(scores), scores), p=None)
 
     def difference(self, scores: ByCase, baseline: ByCase) -> Estimate:
-        return self._estimate(self._means(scores) - self._means(baseline), scores)
+        with np.errstate(invalid="ignore"):  # the PSNR of an exact fill is infinite
+            return self._student(self._means(scores) - self._means(baseline), scores)
+
+    def differences(self, by_variant: dict[str, ByCase]) -> dict[tuple[str, str], Estimate]:
+        """Each variant minus each other one. Holm's correction counts every pair once."""
+        pairs = {pair: self.difference(*(by_variant[name] for name in pair)) for pair in combinations(by_variant, 2)}
+        tested = sorted((estimate.p, pair) for pair, estimate in pairs.items() if estimate.p is not None)
+        highest = 0.0
+        for rank, (p, pair) in enumerate(tested):
+            highest = max(highest, min(1.0, (len(tested) - rank) * p))
+            pairs[pair] = replace(pairs[pair], p_holm=highest)
+        return pairs | {(second, first): -estimate for (first, second), estimate in pairs.items()}
 
     def ratio(self, scores: ByCase, baseline: ByCase) -> Estimate | None:
-        """The mean over the baseline's mean, if that is positive."""
-        below = self._means(baseline)
-        return self._estimate(self._means(scores) / below, scores) if below.min() > 0 else None
+        """The mean over the baseline's mean, if that is positive. The interval is that of its logarithm."""
+        above, below = self._means(scores), self._means(baseline)
+        if not below[0] > 0:
+            return None
+        value = float(above[0] / below[0])
+        if min(above.min(), below.min()) <= 0 or not (ends := self._student(np.log(above / below), scores).interval):
+            return Estimate(value)
+        with np.errstate(over="ignore"):
+            low, high = np.exp(ends).tolist()
+        return Estimate(value, (low, high))
+
+    def _units(self, scores: ByCase) -> tuple[np.ndarray, np.ndarray]:
+        """Each unit's weighted sum, and its weight."""
+        values, weights = np.array([(score.value, score.weight) for score in scores.values()]).T
+        patients = [self.patient_of[case] for case in scores]
+        units = np.unique(patients if len(set(patients)) > 1 else list(scores), return_inverse=True)[1]
+        return np.bincount(units, values * weights), np.bincount(units, weights)
 
     def _means(self, scores: ByCase) -> np.ndarray:
-        """The mean of the cases as they are, and then of each resample."""
-        values, weights = np.array([(scores[case].value, scores[case].weight) for case in sorted(scores)]).T
-        counts, _ = self._draws(scores)
-        with np.errstate(invalid="ignore"):  # the PSNR of an exact fill is infinite
-            return counts @ (values * weights) / (counts @ weights)
+        """The mean of all the cases, and then without each unit in turn."""
+        sums, weights = self._units(scores)
+        mean = np.array([sums.sum() / weights.sum()])
+        if len(sums) == 1 or not np.isfinite(mean[0]):
+            return mean
+        return np.concatenate([mean, (sums.sum() - sums) / (weights.sum() - weights)])
 
-    def _estimate(self, figures: np.ndarray, cases: Iterable[str]) -> Estimate:
-        _, tail = self._draws(cases)
-        if len(figures) == 1 or not np.isfinite(figures).all():
-            return Estimate(float(figures[0]))
-        low, high = np.quantile(figures[1:], [tail, 1 - tail])
-        return Estimate(float(figures[0]), (float(low), float(high)))
+    def _student(self, figures: np.ndarray, scores: ByCase) -> Estimate:
+        """From a figure, followed by the same without each unit."""
+        value, without = float(figures[0]), figures[1:]
+        if not len(without) or not np.isfinite(figures).all():
+            return Estimate(value)
+        error = float(without.std()) * math.sqrt(len(without) - 1)
+        if error <= 1e-9 * abs(value):
+            # Without any spread, t is infinite, and all that is known is that the signs agree.
+            return Estimate(value, (value, value), math.ldexp(2, -len(without)) if value else 1.0)
+        from scipy.special import stdtr, stdtrit
 
-    def _draws(self, cases: Iterable[str]) -> tuple[np.ndarray, float]:
-        return _draws(tuple(self.patient_of[case] for case in sorted(cases)), self.resamples_patients)
+        freedom = _freedom(tuple(self._units(scores)[1]))
+        reach = error * float(stdtrit(freedom, (1 + CONFIDENCE) / 2))
+        return Estimate(value, (value - reach, value + reach), 2 * float(stdtr(freedom, -abs(value) / error)))
+
+
+@lru_cache(maxsize=32)
+def _freedom(weights: tuple[float, ...]) -> float:
+    """Satterthwaite's degrees of freedom of the jackknife's variance: n - 1, or fewer where some units weigh more."""
+    kept = np.array(weights) * (1 - np.eye(len(weights)))
+    shares = kept / kept.sum(axis=1, keepdims=True)
+    deviations = shares - shares.mean(axis=0)
+    form = deviations.T @ deviations
+    return float(form.trace() ** 2 / np.square(form).sum())
+
+
+def _identity(parameters: dict[str, Any]) -> list[Any]:
+    """What tells a case's patient. Where `ct` is null, that is what seeds the phantom."""
+    if given := [parameters[name] for name in ("patient", "ct") if parameters.get(name) is not None]:
+        return given
+    return [parameters[name] for name in ("phantom", "seed") if "ct" in parameters and name in parameters][:1]
 
 
 def _shared_parts(cases: list[str]) -> str:
     """`knee7` for the cases `knee7/plate` and `knee7/nail`."""
     parts = zip(*(case.split("/") for case in cases), strict=False)
     return "/".join(part[0] for part in parts if len(set(part)) == 1)
-
-
-@lru_cache(maxsize=4)
-def _draws(patients: tuple[str, ...], by_patient: bool) -> tuple[np.ndarray, float]:
-    """How often each case is drawn, after a first row of ones; and the tail of the resamples that an interval omits."""
-    sizes, random = Counter(patients), np.random.default_rng(0)
-    units, freedom = (len(sizes), len(sizes) - 1) if by_patient else (len(patients), len(patients) - len(sizes))
-    if not freedom:
-        return np.ones((1, len(patients))), 0
-    from scipy.special import ndtr, stdtrit
-
-    counts = np.ones((1 + RESAMPLES, len(patients)))
-    members = np.array([[patient == other for other in patients] for patient in sizes])
-    if by_patient:
-        counts[1:] = random.multinomial(units, [1 / units] * units, RESAMPLES) @ members
-    else:
-        for own, size in zip(members, sizes.values(), strict=True):
-            counts[1:, own] = random.multinomial(size, [1 / size] * size, RESAMPLES)
-    # Plain percentiles are too narrow for few units. These tails give the width of Student's interval.
-    return counts, float(ndtr(np.sqrt(units / freedom) * stdtrit(freedom, (1 - CONFIDENCE) / 2)))

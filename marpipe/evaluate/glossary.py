@@ -79,7 +79,15 @@ QUALITIES = {
         "Metal Dice", 3, max, "[0, 1]", "Overlap of the metal in the final volume with the true metal."
     ),
 }
-RANKED = DELIVERED | ERRORS | QUALITIES
+PUBLISHED = {
+    "volume_psnr": Style(
+        "Volume PSNR dB", 1, max, "(-inf, inf)", "20 log10 of the data range over the RMSE, before metal is put back."
+    ),
+    "volume_mae": Style(
+        "Volume MAE HU", 1, min, meaning="Mean absolute difference from the reference, before metal is put back."
+    ),
+}
+RANKED = DELIVERED | ERRORS | QUALITIES | PUBLISHED
 SECONDS = Style("Seconds", 2, None)
 STYLES = RANKED | {
     "recall": Style("Recall %", 2, max, "[0, 100]"),

@@ -18,7 +18,7 @@ METRICS, STATISTICS = "metrics.csv", "statistics.csv"
 COLUMNS = ("case", "variant", "region", "metric", "value", "unit", "data_range", "value_range")
 STATISTICS_COLUMNS = (
     *("statistic", "variant", "against", "region", "metric", "value", "low", "high", "unit"),
-    *("cases", "patients", "resampled"),
+    *("cases", "patients", "resampled", "p", "p_holm"),
 )
 
 
@@ -52,19 +52,25 @@ def write_statistics(
 ) -> Path:
     """Write `statistics.csv`: each mean, paired difference and ratio of errors, with its 95% confidence interval.
 
+    A difference has the p-value of a paired t-test, and that after Holm's correction for all pairs in its metric.
+
     patient: as in `rank_variants`.
     overwrite: replace an earlier file.
     """
     cohort = Cohort.of(scores, patient)
-    resampled = "patients" if cohort.resamples_patients else "cases within patients"
     rows: list[Sequence[str | float]] = [STATISTICS_COLUMNS]
     for (region, metric), by_variant in matched(scores).items():
         cases = next(iter(by_variant.values()))
         size = len(cases), len({cohort.patient_of[case] for case in cases})
+        units = "patients" if size[1] > 1 else "cases within patients"
         for statistic, variant, against, estimate in _statistics(cohort, metric, by_variant):
             unit = "1" if statistic == "ratio" else next(iter(cases.values())).unit
             figures = (estimate.value, *(estimate.interval or ("", "")), unit, *size)
-            rows.append((statistic, variant, against, region, metric, *figures, resampled if estimate.interval else ""))
+            tests = (
+                units if estimate.interval else "",
+                *("" if p is None else p for p in (estimate.p, estimate.p_holm)),
+            )
+            rows.append((statistic, variant, against, region, metric, *figures, *tests))
     return write_csv(run.out / STATISTICS, rows, overwrite)
 
 
@@ -72,8 +78,9 @@ def _statistics(cohort: Cohort, metric: str, scores: dict[str, ByCase]) -> Itera
     for variant, cases in scores.items():
         yield "mean", variant, "", cohort.mean(cases)
     is_error = metric in STYLES and STYLES[metric].best is min
+    differences = cohort.differences(scores)
     for variant, against in permutations(scores, 2):
-        yield "difference", variant, against, cohort.difference(scores[variant], scores[against])
+        yield "difference", variant, against, differences[variant, against]
         if is_error and (ratio := cohort.ratio(scores[variant], scores[against])):
             yield "ratio", variant, against, ratio
 

@@ -10,7 +10,7 @@ from marpipe.evaluate.comparison import Comparison
 from marpipe.evaluate.glossary import RANKED
 from marpipe.evaluate.outcomes import Gathered, each, matched, shown_values
 from marpipe.evaluate.scores import Score
-from marpipe.evaluate.tables import Table, shown, variant_seconds
+from marpipe.evaluate.tables import Pairs, Table, shown, variant_seconds
 
 
 @stage
@@ -22,16 +22,17 @@ def rank_variants(
     against: list[str] | None = None,
     patient: str | None = None,
     group: str | None = None,
-) -> list[Table | Chart]:
+) -> list[Table | Chart | Pairs]:
     """Print the variants' scores, best first by the first column, and give the report its tables and charts.
 
     With the scores of `score_delivered`, that column is the delivered volume's error near metal. Several cases give
-    means with confidence intervals, and paired differences. A metric counts only in the cases where all its variants
-    have it.
+    means with Student's intervals, and paired t-tests with Holm's correction. A metric counts only in the cases where
+    all its variants have it.
 
     timed_steps: the steps whose seconds add up to a variant's time.
     against: the variants that the others are compared with, case by case; by default the runner-up.
-    patient: the parameter that tells patients apart; by default `patient` and `ct`, or without them the case.
+    patient: the parameter that tells patients apart; by default `patient` and `ct`. Where `ct` is null it is
+        `phantom` or `seed`, and without any of these the case.
     group: a parameter, such as the anatomy. Each of its values gets a table, in place of each patient.
     """
     found = matched(scores)
@@ -44,10 +45,11 @@ def rank_variants(
     caption = f"Best first by the first column. {timed}"
     if run.failures:
         caption += f" Failed, and left out: {', '.join(run.failures)}."
-    parts: list[Table | Chart] = [*map(shown, comparison.ranking(seconds, caption)), *comparison.charts(seconds, timed)]
+    parts: list[Table | Chart | Pairs] = [*map(shown, comparison.ranking(seconds, caption))]
+    parts += [*comparison.charts(seconds, timed), *comparison.any_pair()]
     if comparison.several:
         groups = comparison.by_group(group, _groups(scores, group)) if group else comparison.by_patient()
-        tables = [*comparison.pairs(against), *groups, *comparison.by_case()]
+        tables = [comparison.worst_cases(), *comparison.pairs(against), *groups, *comparison.by_case()]
         parts += sorted(tables, key=lambda table: table.folded)
     return [*parts, comparison.definitions()]
 

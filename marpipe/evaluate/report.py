@@ -1,4 +1,4 @@
-"""The report: one HTML file that needs no network."""
+"""The report: a page that needs no network."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -9,21 +9,21 @@ import numpy as np
 from pydantic import PositiveFloat
 
 from marpipe.core.errors import suggest
-from marpipe.core.files import Writes, atomic_path
+from marpipe.core.files import Writes, atomic_path, require_writable
 from marpipe.core.progress import announce
 from marpipe.core.results import Outcome, RunInfo
 from marpipe.core.stage import stage
 from marpipe.evaluate.charts import Chart
 from marpipe.evaluate.figures import Figure
 from marpipe.evaluate.images import gradient, image_uri
+from marpipe.evaluate.methods import describe_methods
 from marpipe.evaluate.outcomes import Gathered, each
+from marpipe.evaluate.saved_report import REPORT, report_data
 from marpipe.evaluate.sections import Sections
-from marpipe.evaluate.tables import Table, timing_table
-from marpipe.evaluate.viewer import pack_viewer
+from marpipe.evaluate.tables import Pairs, Table, timing_table
+from marpipe.evaluate.viewer import CASE_FILES, StudyViewer
 
-REPORT = "report.html"
 CASES_SHOWN = 6
-SCRIPT_BYTES = 30_000  # the viewer's own code
 
 
 @dataclass
@@ -42,25 +42,28 @@ class Gallery:
 
 @stage
 def write_report(
-    run: Annotated[RunInfo, Writes(REPORT)],
-    tables: list[Table | Chart] | None = None,
+    run: Annotated[RunInfo, Writes(REPORT), Writes(CASE_FILES)],
+    tables: list[Table | Chart | Pairs] | None = None,
     figures: Gathered[Figure] | None = None,
     notes: Gathered[str] | None = None,
     sections: list[Outcome[Sections]] | None = None,
     *,
     cases: list[str] | None = None,
     headline: list[str] | None = None,
+    methods: dict[str, str] | None = None,
     largest_mb: PositiveFloat = 19.0,
     overwrite: bool = False,
 ) -> Path:
     """Write `report.html` into the run's folder: tables, viewer, pictures, notes and times. It names no input file.
 
-    cases: the cases that get pictures, and the most and finest slices in the viewer. By default the first six get
-        pictures, or beside a viewer only the first, and the viewer favours the median and the hardest case.
+    cases: the cases that get pictures, and come first in the viewer. By default the first six get pictures, or beside
+        a viewer only the first, and the viewer favours the median and the hardest case.
     headline: variants to show at the top, beside the first case's best and the reference, and first in the viewer.
-    largest_mb: the viewer drops slices, and at last whole cases, to keep the file within this size.
+    methods: a line on each variant, by name, in place of the first line of its stage's docstring.
+    largest_mb: the viewer's volumes that would take the page past this size go into `report-cases`, beside it.
     overwrite: replace an earlier file.
     """
+    require_writable(run.out / REPORT, overwrite)
     outcomes = list(each(figures or []))
     found = list(dict.fromkeys(outcome.case for outcome in outcomes))
     known = {*found, *(outcome.case for outcome in sections or [])}
@@ -76,29 +79,27 @@ def write_report(
     first_case = [outcome for outcome in sections or [] if outcome.case in shown[:1]]
     best = [outcome.variant for outcome in sorted(first_case, key=lambda outcome: outcome.value.rmse_hu)[:1]]
 
-    page = _render(
+    viewer = StudyViewer(sections, cases or [], headline or []) if sections else None
+
+    page = render(
         "report.html",
         run=run,
         tables=tables or [],
-        has_viewer=bool(sections),
+        findings=[table.finding for table in tables or [] if isinstance(table, Table) and table.finding],
+        methods=describe_methods(run, methods or {}),
+        data=report_data(tables or [], viewer.layout() if viewer else None),
         times=timing_table(run),
         by_case=by_case,
         headline=_headline(next(iter(by_case.values()), []), [*headline, *best] if headline else []),
         notes=list(dict.fromkeys(outcome.value for outcome in each(notes or []))),
         choices=choices,
     )
-    if sections:
-        room_bytes = 1e6 * largest_mb - len(page.encode()) - SCRIPT_BYTES
-        page += _render("viewer-scripts.html", viewer=pack_viewer(sections, cases, headline or [], room_bytes))
-    return _save(page, run.out / REPORT, overwrite)
+    layers = viewer.store(run.out, 1e6 * largest_mb - len(page.encode()), overwrite) if viewer else ""
+    return save_page(run.out / REPORT, page, layers, overwrite)
 
 
-def write_page(template: str, path: Path, overwrite: bool, **content: object) -> Path:
+def render(template: str, **content: object) -> str:
     """Fill one of the templates, in which all text is escaped."""
-    return _save(_render(template, **content), path, overwrite)
-
-
-def _render(template: str, **content: object) -> str:
     import jinja2
 
     environment = jinja2.Environment(
@@ -108,12 +109,14 @@ def _render(template: str, **content: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}  # Jinja would sort a table's columns
     return environment.get_template(template).render(image_uri=image_uri, gradient=gradient, **content)
 
 
-def _save(page: str, path: Path, overwrite: bool) -> Path:
-    with atomic_path(path, overwrite=overwrite) as scratch:
-        scratch.write_bytes(page.encode())
+def save_page(path: Path, page: str, layers: str, overwrite: bool) -> Path:
+    """The viewer's layers come last, so that the page shows while they load."""
+    with atomic_path(path, overwrite=overwrite) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        file.writelines([page, layers])
     return path
 
 

@@ -1,5 +1,6 @@
 """Stages that score projections and volumes against the truth."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -85,27 +86,30 @@ def score_volume(
     restored: Volume | None = None,
     *,
     ssim_range_hu: PositiveFloat = 2000.0,
+    psnr_range_hu: PositiveFloat = 2000.0,
     metal_above_hu: PositiveFloat = 3000.0,
 ) -> list[Score]:
-    """RMSE, SSIM, streak amplitude, noise, edge sharpness and bone Dice, in the regions of `scoring_regions`.
+    """RMSE, SSIM, PSNR, MAE, streaks, noise, edge sharpness and bone Dice, in the regions of `scoring_regions`.
 
-    With `restored`, the volume with its metal put back, metal Dice too. Without `regions`, only RMSE and SSIM, of the
+    With `restored`, the volume with its metal put back, metal Dice too. Without `regions`, only the first four, of the
     whole volume. An empty region has no scores.
 
     ssim_range_hu: the data range in SSIM's constants.
+    psnr_range_hu: the peak in PSNR.
     metal_above_hu: what counts as metal in `restored`.
     """
     require_same_grid(volume.grid, *(other.grid for other in (reference, regions, restored) if other is not None))
     device = compute_device(volume.hu)
     values, truth = volume.hu.to(device), reference.hu.to(device)
     if regions is None:
-        return list(_errors(values, truth, {"volume": torch.ones_like(values, dtype=torch.bool)}, ssim_range_hu))
+        masks = {"volume": torch.ones_like(values, dtype=torch.bool)}
+        return list(_errors(values, truth, masks, ssim_range_hu, psnr_range_hu))
     box = bounding_box(regions.limb, metrics.SSIM_WINDOW // 2)
     masks = {"limb": regions.limb[box].to(device), "near_metal": regions.near_metal[box].to(device)}
     # SSIM's window would otherwise reach into the metal that is left out.
     inside = torch.where(regions.metal[box].to(device), truth[box], values[box])
     return [
-        *_errors(inside, truth[box], masks, ssim_range_hu),
+        *_errors(inside, truth[box], masks, ssim_range_hu, psnr_range_hu),
         *_texture(inside, truth[box], regions.soft_tissue[box].to(device)),
         *_sharpness(values, truth, regions),
         *_bone_dice(inside, truth[box], masks),
@@ -127,12 +131,18 @@ def score_trace(trace: Trace, reference: Trace) -> list[Score]:
     ]
 
 
-def _errors(values: Tensor, truth: Tensor, masks: dict[str, Tensor], ssim_range_hu: float) -> Iterator[Score]:
-    similarity = metrics.ssim_map(values, truth, ssim_range_hu)
+def _errors(
+    values: Tensor, truth: Tensor, masks: dict[str, Tensor], ssim_range_hu: float, psnr_range_hu: float
+) -> Iterator[Score]:
+    similarity, distance = metrics.ssim_map(values, truth, ssim_range_hu), (values - truth).abs_()
     for region, mask in masks.items():
         if mask.any():
-            yield Score(region, "rmse", metrics.rmse(values, truth, mask), "HU", UNCLIPPED)
+            rmse = metrics.rmse(values, truth, mask)
+            psnr = 20 * math.log10(psnr_range_hu / rmse) if rmse else math.inf
+            yield Score(region, "rmse", rmse, "HU", UNCLIPPED)
             yield Score(region, "ssim", metrics.mean_inside(similarity, mask), "1", f"{ssim_range_hu:g} HU")
+            yield Score(region, "volume_psnr", psnr, "dB", f"{psnr_range_hu:g} HU")
+            yield Score(region, "volume_mae", metrics.mean_inside(distance, mask), "HU", UNCLIPPED)
 
 
 def _texture(values: Tensor, truth: Tensor, mask: Tensor) -> Iterator[Score]:

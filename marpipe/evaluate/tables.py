@@ -17,13 +17,19 @@ from marpipe.evaluate.glossary import SECONDS, Style
 
 @dataclass(frozen=True)
 class Cell:
-    """A figure as text. `aside` is a published figure to go beside it. `clear` marks a difference beyond chance."""
+    """A figure as text. `aside` is a published figure to go beside it.
+
+    A difference has its corrected p-value in `p`, and is `clear` if that is below 0.05. `link` is a case and a variant
+    for the viewer to open.
+    """
 
     text: str
     best: bool = False
     aside: str = ""
     interval: str = ""
     clear: bool = False
+    p: str = ""
+    link: tuple[str, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,7 @@ class Table:
     """Columns of cells, by heading. The first column names the rows.
 
     In the report, a `wide` table has the page's width, a `folded` one opens on a click, and one of `prose` wraps.
+    Its `finding` is a sentence for the top of the page.
     """
 
     title: str
@@ -39,10 +46,28 @@ class Table:
     wide: bool = False
     folded: bool = False
     prose: bool = False
+    finding: str = ""
 
     @property
     def rows(self) -> list[tuple[Cell, ...]]:
         return list(zip(*self.columns.values(), strict=True))
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """For each variant and each other one, their difference in each of the `metrics`. The best variant is the first."""
+
+    title: str
+    caption: str
+    metrics: list[str]
+    means: dict[str, list[Cell]]
+    differences: dict[str, dict[str, list[Cell]]]
+
+
+def p_text(p: float | None) -> str:
+    if p is None:
+        return ""
+    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
 
 
 def cells(
@@ -57,10 +82,9 @@ def cells(
     def cell(estimate: Estimate | None, aside: str) -> Cell:
         if estimate is None:
             return Cell("-", aside=aside)
-        ends = estimate.interval or ()
-        clear = signed and bool(ends) and not min(ends) <= 0 <= max(ends)
-        interval = " to ".join(format(end, form) for end in ends)
-        return Cell(format(estimate.value, form), estimate.value == best, aside, interval, clear)
+        interval = " to ".join(format(end, form) for end in estimate.interval or ())
+        text, p = format(estimate.value, form), p_text(estimate.p_holm)
+        return Cell(text, estimate.value == best, aside, interval, estimate.significant, p)
 
     return [cell(*pair) for pair in zip(estimates, asides or [""] * len(values), strict=True)]
 
@@ -103,6 +127,8 @@ def shown(table: Table, *, intervals: bool = False) -> Table:
     for name, *row in table.rows:
         printed.add_row(Text(name.text), *(_text(cell, intervals) for cell in row))
     rich.console.Console().print(Text(f"\n{table.title}", "bold"), printed, Text(table.caption, "dim"))
+    if table.finding:
+        rich.console.Console().print(Text(table.finding))
     return table
 
 

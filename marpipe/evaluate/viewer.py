@@ -1,145 +1,106 @@
-"""Packing as many of a run's sections as fit into the report."""
+"""A study's scenes, and where their layers go: into the page while there is room, then into a file for each case."""
 
-import base64
 import json
-import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import product
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from marpipe.core.files import atomic_path
 from marpipe.core.results import Outcome
 from marpipe.evaluate.images import colors
-from marpipe.evaluate.sections import SCALES, SOFTNESS, Sections, halved
+from marpipe.evaluate.layers import CHUNK_VALUES, Layer
+from marpipe.evaluate.scene import Row, Scene
+from marpipe.evaluate.sections import Sections
 
-FEW_SLICES = 3  # where the cases cannot have as many at full resolution, those that are not featured are halved
-VIEWS = 3  # the stack after the three planes
+CASE_FILES = "report-cases"
+TWIN = "metal-free twin"
+EXTENT = "It holds every slice with metal, at full resolution, in a box round the body."
 
 
-@dataclass(eq=False)
-class Scene:
-    """The variants of a case that share a reference. Packet k holds position k of every stack."""
+class StudyViewer:
+    """It keeps only one case's layers in memory, so it reads the outcomes anew for each job."""
 
-    name: str
-    variants: dict[str, Sections]
-    halved: bool = False
-    packets: list[str] = field(default_factory=list)
-
-    @property
-    def first(self) -> Sections:
-        return next(iter(self.variants.values()))
-
-    @property
-    def depth(self) -> int:
-        return max(len(self.positions(axis)) for axis in range(len(self.first.stacks)))
-
-    def fits(self, sections: Sections) -> bool:
-        ours = self.first
-        return (ours.grid, ours.detector) == (sections.grid, sections.detector) and all(
-            one.positions == other.positions and all(map(np.array_equal, one.shared.values(), other.shared.values()))
-            for one, other in zip(ours.stacks, sections.stacks, strict=True)
-        )
-
-    def layers(self, axis: int) -> list[tuple[int | None, str, np.ndarray]]:
-        """Each layer of a stack with its name, after the number of its variant if it is not shared."""
-        owners = [(None, self.first.stacks[axis].shared)]
-        owned = [(number, sections.stacks[axis].own) for number, sections in enumerate(self.variants.values())]
-        return [(owner, name, layer) for owner, layers in (*owners, *owned) for name, layer in layers.items()]
-
-    def positions(self, axis: int) -> list[int]:
-        return self.first.stacks[axis].positions[: 1 if self.halved and axis == VIEWS else None]
-
-    def packet(self, level: int) -> str:
-        pictures = [
-            halved(name, layer[level]) if self.halved and axis != VIEWS else layer[level]
-            for axis in range(len(self.first.stacks))
-            if level < len(self.positions(axis))
-            for _, name, layer in self.layers(axis)
-        ]
-        # On steps from pixel to pixel, run-length coding is both faster and smaller than zlib's default.
-        steps = np.diff(np.concatenate(pictures, axis=None), prepend=np.uint8(0))
-        packer = zlib.compressobj(strategy=zlib.Z_RLE)
-        return base64.b64encode(packer.compress(steps.tobytes()) + packer.flush()).decode()
+    def __init__(self, sections: list[Outcome[Sections]], featured: list[str], headline: list[str]) -> None:
+        self.headline = headline
+        self.by_case: dict[str, list[Outcome[Sections]]] = defaultdict(list)
+        for outcome in sections:
+            self.by_case[outcome.case].append(outcome)
+        # A script's address would need escapes for a case's name, so the files are numbered.
+        self.files = {case: f"{CASE_FILES}/{number}.js" for number, case in enumerate(self.by_case, 1)}
+        least_hu = {case: min(it.value.rmse_hu for it in outcomes) for case, outcomes in self.by_case.items()}
+        by_error = sorted(least_hu, key=lambda case: -least_hu[case])
+        self.roles = {by_error[len(by_error) // 2]: "median", by_error[0]: "hardest"}
+        first = [case for case in featured if case in self.by_case] or list(self.roles)
+        self.order = list(dict.fromkeys([*first, *by_error]))
 
     def layout(self) -> dict[str, Any]:
-        grid = self.first.grid
-        stacks = [
-            {
-                "positions": self.positions(axis),
-                "shape": stack.shared["twin"].shape[1:],
-                "binning": 2 if self.halved and axis != VIEWS else 1,
-                "layers": [(owner, name) for owner, name, _ in self.layers(axis)],
-            }
-            for axis, stack in enumerate(self.first.stacks)
+        scenes = [
+            scene.layout() | {"file": self.files[case], "role": self.roles.get(case)}
+            for case in self.by_case
+            for scene in self._scenes(case)
         ]
-        return {
-            "name": self.name,
-            "variants": [{"name": name, "rmse_hu": sections.rmse_hu} for name, sections in self.variants.items()],
-            "first_voxel_mm": grid.first_voxel_mm.tolist(),
-            "spacing_mm": grid.spacing_mm,
-            "detector": self.first.detector,
-            "stacks": stacks,
-        }
+        return viewer_layout(scenes, self.order[0])
+
+    def store(self, folder: Path, room_bytes: float, overwrite: bool) -> str:
+        """Write the cases' files, and return the elements of the layers that stay in the page."""
+        elements: dict[str, str] = {}
+        for case in self.order:
+            beside: dict[str, Layer] = {}
+            for layer in (layer for scene in self._scenes(case) for layer in scene.layers()):
+                if layer.key in elements:
+                    continue
+                if room_bytes > 0 and (room_bytes := room_bytes - len(element := layer_elements([layer]))) >= 0:
+                    elements[layer.key] = element
+                else:
+                    beside[layer.key] = layer
+            if beside:
+                _write_case_file(folder / self.files[case], beside.values(), overwrite)
+        return "".join(elements.values())
+
+    def _scenes(self, case: str) -> list[Scene]:
+        """The variants of a case that share a reference are one scene."""
+        groups: dict[object, list[Outcome[Sections]]] = defaultdict(list)
+        for outcome in self.by_case[case]:
+            found = outcome.value
+            reference = found.grid, json.dumps(found.detector), *(layer.key for layer in found.reference.values())
+            groups[reference].append(Outcome(case, outcome.variant, found))
+        return [
+            self._scene(f"{case}: {outcomes[0].variant}" if number else case, outcomes)
+            for number, outcomes in enumerate(groups.values())
+        ]
+
+    def _scene(self, name: str, outcomes: list[Outcome[Sections]]) -> Scene:
+        first = outcomes[0].value
+        where = "near metal" if first.has_metal else "in the body"
+        rows = [
+            Row(it.variant, it.value.own, f"Error {where} {it.value.rmse_hu:.1f} HU", against=len(outcomes))
+            for it in outcomes
+        ]
+        # The headline's variants and the best one; if that is one alone, the worst too.
+        ranked = [it.variant for it in sorted(outcomes, key=lambda it: it.value.rmse_hu)]
+        opening = {ranked[0], *(variant for variant in self.headline if variant in ranked)}
+        opening |= {ranked[-1]} if len(opening) == 1 else set()
+        rows.append(Row(TWIN, first.reference))
+        case, shown = outcomes[0].case, [*sorted(opening), TWIN]
+        return Scene(name, case, first.grid, first.start, first.detector, rows, shown, EXTENT, first.corner)
 
 
-def pack_viewer(
-    sections: list[Outcome[Sections]], featured: list[str] | None, headline: list[str], room_bytes: float
-) -> dict[str, Any]:
-    """What viewer.js reads. Without `featured` cases, the hardest and the median one get the most slices."""
-    scenes = _scenes(sections)
-    by_error = sorted(scenes, key=lambda scene: -min(found.rmse_hu for found in scene.variants.values()))
-    first = [scene for scene in scenes if scene.name in (featured or [])] or [by_error[len(scenes) // 2], by_error[0]]
-    viewer = {
-        "headline": headline,
-        "softness": SOFTNESS,
-        "scales": SCALES,
-        "colors": {name: colors(name, 256).tolist() for name in ("RdBu_r", "magma")},
-        "median": by_error[len(scenes) // 2].name,
-        "hardest": by_error[0].name,
-        "opening": first[0].name,
-    }
-    room_bytes -= _size(viewer)
-    crowded = len(first[0].packet(0)) * FEW_SLICES * len(scenes) > room_bytes
-    for scene in scenes:
-        scene.halved = crowded and scene not in first
-    for scene, level in _priorities(first, by_error):
-        if level == len(scene.packets) < scene.depth:
-            packet = scene.packet(level)
-            room_bytes -= len(packet) + 4 + (0 if level else _size(scene.layout()) + 20)
-            if room_bytes < 0:
-                break
-            scene.packets.append(packet)
-    kept = [scene.layout() | {"packets": scene.packets} for scene in scenes if scene.packets]
-    return viewer | {"scenes": kept, "left_out": len(scenes) - len(kept)}
+def viewer_layout(scenes: list[dict[str, Any]], opening_case: str) -> dict[str, Any]:
+    """What viewer.js reads, but for the layers."""
+    palettes = {name: colors(name, 256).tolist() for name in ("RdBu_r", "magma")}
+    return {"scenes": scenes, "opening": opening_case, "chunk_values": CHUNK_VALUES, "colors": palettes}
 
 
-def _scenes(sections: list[Outcome[Sections]]) -> list[Scene]:
-    cases: dict[str, list[Scene]] = {}
-    for outcome in sections:
-        scenes = cases.setdefault(outcome.case, [])
-        if not (scene := next((scene for scene in scenes if scene.fits(outcome.value)), None)):
-            scenes.append(scene := Scene(f"{outcome.case}: {outcome.variant}" if scenes else outcome.case, {}))
-        scene.variants[outcome.variant] = outcome.value
-    return [scene for scenes in cases.values() for scene in scenes]
+def layer_elements(layers: Iterable[Layer]) -> str:
+    """HTML, a layer a line. Base64 and numbers need no escapes."""
+    return "".join(
+        f'<script type="application/json" id="layer-{key}">{json.dumps(layer.record())}</script>\n'
+        for key, layer in {layer.key: layer for layer in layers}.items()
+    )
 
 
-def _priorities(featured: list[Scene], scenes: list[Scene]) -> Iterator[tuple[Scene, int]]:
-    deepest = max(scene.depth for scene in scenes)
-    rounds = [
-        (featured, FEW_SLICES),
-        (scenes, 1),
-        (featured, 2 * FEW_SLICES),
-        (scenes, FEW_SLICES),
-        (featured, 4 * FEW_SLICES),
-        (scenes, deepest),
-    ]
-    for group, levels in rounds:
-        yield from ((scene, level) for level, scene in product(range(levels), group))
-
-
-def _size(data: object) -> int:
-    """As Jinja writes it into a page, where four characters take six bytes each."""
-    text = json.dumps(data)
-    return len(text) + 5 * sum(map(text.count, "<>&'"))
+def _write_case_file(path: Path, layers: Iterable[Layer], overwrite: bool) -> None:
+    """A script, since a page that is opened from a file may fetch nothing else."""
+    with atomic_path(path, overwrite=overwrite) as scratch, scratch.open("w", encoding="ascii") as file:
+        file.writelines(f'addLayer("{layer.key}", {json.dumps(layer.record())});\n' for layer in layers)

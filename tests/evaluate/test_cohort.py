@@ -39,20 +39,74 @@ def titled(tables):
     return {table.title: table for table in tables}
 
 
-def test_eight_patients_give_students_interval_over_patients():
-    values = errors(8, 10)
-    cohort, scores = cohort_of(method=values)
-    expected = stats.ttest_1samp(values.mean(1), 0).confidence_interval()
-    assert cohort.mean(scores).value == pytest.approx(values.mean())
-    assert cohort.mean(scores).interval == pytest.approx(expected, abs=0.08 * np.ptp(expected))
-    assert "resample patients" in cohort.method
+@pytest.mark.parametrize(("patients", "cases"), [(2, 1), (3, 1), (2, 10), (8, 3), (1, 2), (1, 6)])
+def test_intervals_and_p_values_are_scipys_over_the_patients(patients, cases):
+    ours, theirs = errors(patients, cases), errors(patients, cases, seed=1)
+    cohort, scores, baseline = cohort_of(ours=ours, theirs=theirs)
+    first, second = (values.mean(1) if patients > 1 else values[0] for values in (ours, theirs))
+    assert cohort.mean(scores).interval == pytest.approx(stats.ttest_1samp(first, 0).confidence_interval())
+    paired, difference = stats.ttest_rel(first, second), cohort.difference(scores, baseline)
+    assert (*difference.interval, difference.p) == pytest.approx((*paired.confidence_interval(), paired.pvalue))
+    assert ("nothing of other patients" in cohort.method) == (patients == 1)
 
 
-def test_seven_patients_are_resampled_within():
-    values = errors(7, 10)
-    cohort, scores = cohort_of(method=values)
-    expected = stats.t.interval(0.95, 63, values.mean(), np.sqrt(values.var(1, ddof=1).mean() / 70))
-    assert cohort.mean(scores).interval == pytest.approx(expected, abs=0.04 * np.ptp(expected))
+@pytest.mark.parametrize("sizes", [[2], [1, 1], [1, 1, 1], [3, 3], [3, 3, 2, 1, 1], [6, 1, 1]], ids=str)
+def test_intervals_hold_the_truth_as_often_as_they_say(sizes, trials=2000):
+    """Errors are skewed, patients differ, and the methods' ratio differs between patients."""
+    random, patients = np.random.default_rng(0), np.repeat(range(len(sizes)), sizes)
+    cohort = Cohort({str(case): str(patient) for case, patient in enumerate(patients)})
+
+    def factors():
+        between = random.lognormal(-0.02, 0.2, len(sizes))[patients] if len(sizes) > 1 else 1
+        return between * random.lognormal(-0.005, 0.1, len(patients))
+
+    held = np.zeros(2)
+    for _ in range(trials):
+        base = 100 * factors()
+        theirs, ours = (
+            {str(case): Score("limb", "rmse", value, "HU") for case, value in enumerate(values)}
+            for values in (base, 0.5 * base * factors())
+        )
+        intervals = {-50: cohort.difference(ours, theirs).interval, 0.5: cohort.ratio(ours, theirs).interval}
+        held += [low <= truth <= high for truth, (low, high) in intervals.items()]
+    chance = 4 * np.sqrt(0.95 * 0.05 / trials)
+    assert held.min() / trials > 0.95 - chance
+    assert held.max() / trials < 0.95 + chance or len(set(sizes)) > 1  # unequal patients err on the safe side
+
+
+def test_holms_correction_counts_each_pair_once():
+    a, b, c = np.array([[[10, 12, 11, 14]], [[20, 25, 22, 23]], [[21, 28, 27, 24]]])
+    cohort, *scores = cohort_of(a=a, b=b, c=c)
+    found = cohort.differences(dict(zip("abc", scores, strict=True)))
+    ab, ac, bc = (stats.ttest_rel(one[0], other[0]).pvalue for one, other in ((a, b), (a, c), (b, c)))
+    assert ab < ac < bc
+    assert [found[tuple(pair)].p_holm for pair in ("ab", "ac", "cb")] == pytest.approx([3 * ab, 2 * ac, bc])
+    assert found["b", "a"].interval == pytest.approx(stats.ttest_rel(b[0], a[0]).confidence_interval())
+
+
+def test_signs_that_agree_in_three_cases_are_no_win(run):
+    tables = titled(mp.rank_variants(outcomes(nmar=[[66.8], [80.7], [95.8]], ours=[[50], [50], [50]]), run))
+    (difference,) = tables["Paired differences from nmar"].columns["ours"]
+    assert (difference.interval, difference.p, difference.clear) == ("-67.1 to +4.9", "p = 0.065", False)
+    assert tables["Ranking"].finding.startswith("No method won clearly: ours has the best RMSE (limb), 50.0 HU against")
+    clear = mp.rank_variants(outcomes(nmar=[[80], [81], [82]], ours=[[50], [50], [50]]), run)[0]
+    assert clear.finding.startswith("ours won, with") and clear.finding.endswith("(corrected p < 0.001).")
+
+
+def test_equal_differences_count_only_as_signs():
+    cohort, ours, theirs = cohort_of(ours=[[100, 100]], theirs=[[0, 0]])
+    assert cohort.difference(ours, theirs).p == stats.binomtest(2, 2).pvalue
+    assert cohort.difference(ours, ours).p == 1
+
+
+def test_each_phantom_is_a_patient():
+    def patients(*parameters):
+        score = [Score("limb", "rmse", 1, "HU")]
+        return len(Cohort.of([Outcome(str(given), "ours", score, given) for given in parameters]).patients)
+
+    assert patients(*({"ct": None, "seed": seed, "photons": dose} for seed in range(3) for dose in (1, 2))) == 3
+    assert patients(*({"ct": None, "seed": seed, "phantom": seed // 2} for seed in range(4))) == 2
+    assert patients(*({"ct": "knee.nii", "seed": seed} for seed in range(3))) == 1
 
 
 @pytest.mark.parametrize("patients", [2, 9])
@@ -63,21 +117,23 @@ def test_differences_and_ratios_are_paired(patients):
     assert cohort.ratio(halved, baseline).interval == pytest.approx((0.5, 0.5))
 
 
-def test_few_patients_are_shown_one_by_one_and_the_limit_is_stated(run):
+def test_few_patients_are_shown_one_by_one(run):
     scores = outcomes(nmar=[[40, 60], [100, 200]], ours=[[10, 66], [50, 74]])
     tables = titled(mp.rank_variants(scores, run))
-    assert "implant placement only" in tables["Ranking"].caption
+    assert "4 cases of 2 patients" in tables["Ranking"].caption
     assert [cell.text for cell in tables["Patient: knee1"].columns["RMSE HU"]] == ["62.0", "150.0"]
     assert [cell.text for cell in tables["RMSE against nmar"].rows[0]] == ["ours", "0.50", "1.10"]
     (difference,) = tables["Paired differences from nmar"].columns["ours"]
-    assert (difference.text, difference.interval, difference.clear) == ("-50.0", "-78.0 to -22.0", True)
+    assert (difference.text, difference.interval, difference.clear) == ("-50.0", "-532.8 to +432.8", False)
+    assert tables["Worst cases"].columns["Case"][0].link == ("knee1/1", "ours")
     assert "Doe" not in str(tables)
     assert not [title for title in titled(mp.rank_variants(outcomes(ours=errors(8, 2)), run)) if "Patient" in title]
 
 
-def test_one_case_a_patient_gives_no_interval_for_few_patients():
-    cohort, scores = cohort_of(method=errors(3, 1))
-    assert cohort.mean(scores).interval is None and "Intervals need 8 patients" in cohort.method
+def test_one_case_gives_no_interval(run):
+    ranking = mp.rank_variants(outcomes(ours=[[10]], nmar=[[30]]), run)[0]
+    assert ranking.columns["RMSE HU"][0].interval == ""
+    assert ranking.finding == "ours won this one case, with the best RMSE (limb), 10.0 HU against 30.0 HU for nmar."
 
 
 def test_variants_are_never_compared_over_different_cases(run):
@@ -101,7 +157,11 @@ def test_the_statistics_file_holds_every_pair_and_no_formula(run):
     assert len(rows) == 2 + 2 + 2
     assert float(rows["difference", "'=ours", "nmar"]["value"]) == pytest.approx(-0.75 * base.mean(), rel=1e-5)
     ratio = list(rows["ratio", "nmar", "'=ours"].values())[5:]
-    assert ratio == ["4", "4", "4", "1", "8", "2", "cases within patients"]
+    assert ratio == ["4", "4", "4", "1", "8", "2", "patients", "", ""]
+    expected = stats.ttest_rel(base.mean(1), base.mean(1) / 4).pvalue
+    assert [float(rows["difference", "nmar", "'=ours"][p]) for p in ("p", "p_holm")] == pytest.approx(
+        [expected] * 2, 1e-5
+    )
 
 
 def test_a_case_counts_by_its_weight():

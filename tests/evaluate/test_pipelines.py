@@ -6,6 +6,7 @@ import yaml
 
 import marpipe as mp
 from marpipe.core.files import shipped_folder
+from marpipe.evaluate.saved_report import SavedReport
 
 
 def test_the_demo_removes_streaks(tmp_path):
@@ -20,7 +21,15 @@ def test_the_demo_removes_streaks(tmp_path):
     ratios = {name: figures[name, "near_metal", "error_ratio"] for name in ("uncorrected", "linear", "biharmonic")}
     assert [row[0].text for row in result.summary["ranking"][0].rows] == sorted(ratios, key=ratios.get)
     page = (result.out / "report.html").read_text(encoding="utf-8")
-    assert "phantom" in page and 'id="viewer-data"' in page
+    assert "phantom" in page and 'id="viewer"' in page
+    assert "No fill: FDK of the scan as it is." in page and "with a straight line. (inpaint_linear)" in page
+    saved = mp.read_volume(result.out / "linear/volume.nii.gz").numpy()
+    report = SavedReport(result)
+    (scene,) = report.viewer["scenes"]
+    box = tuple(
+        slice(first, first + count) for first, count in zip(scene["corner"], scene["grid"]["shape"], strict=True)
+    )
+    assert np.array_equal(report.volume(scene, scene["rows"][1]["layers"]["hu"]), saved[box].round())
     assert mp.read_volume(result.out / "biharmonic/volume.nii.gz").hu.max() > 3000
     assert mp.read_volume(result.out / "uncorrected/twin.nii.gz").hu.max() < 2000
 

@@ -95,6 +95,14 @@ def test_rmse_and_ssim_match_scikit_image(volumes):
     assert scores["volume", "ssim"] == pytest.approx(similarity.mean(), abs=1e-5)
 
 
+def test_psnr_of_a_volume_matches_scikit_image_and_states_its_range(volumes):
+    values, reference = (mp.Volume(hu, 1) for hu in volumes)
+    scores = {score.metric: score for score in mp.score_volume(values, reference, psnr_range_hu=4096)}
+    assert scores["volume_psnr"].value == pytest.approx(peak_signal_noise_ratio(*volumes[::-1], data_range=4096))
+    assert (scores["volume_psnr"].data_range, scores["volume_mae"].data_range) == ("4096 HU", "unclipped")
+    assert by_name(mp.score_volume(reference, reference))["volume", "volume_psnr"] == np.inf
+
+
 def test_regions_leave_out_air_metal_and_added_slices(volumes):
     values, reference = volumes
     spacing_mm, metal = (2, 1, 1), np.zeros(reference.shape)
@@ -115,6 +123,7 @@ def test_regions_leave_out_air_metal_and_added_slices(volumes):
     for name, region in (("limb", limb), ("near_metal", near)):
         assert scores[name, "rmse"] == pytest.approx(mean_squared_error(values[region], reference[region]) ** 0.5)
         assert scores[name, "ssim"] == pytest.approx(similarity[region].mean(), abs=1e-5)
+        assert scores[name, "volume_mae"] == pytest.approx(np.abs(values - reference)[region].mean())
 
 
 def test_a_metal_free_case_has_no_near_region(volumes):

@@ -1,166 +1,171 @@
-"""The report in a real browser."""
+"""A study's viewer in a real browser."""
 
-import json
-import os
-import re
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
-from playwright.sync_api import expect, sync_playwright
+from PIL import Image
+from playwright.sync_api import expect
 
 import marpipe as mp
-from marpipe.core.results import Outcome, RunInfo, Timing
+from marpipe.core.results import Outcome, RunInfo
+from marpipe.evaluate import layers, viewer
 
-NAME = '</script><img src=x onerror="document.title=1">{{ 1 }} Müller'
-FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 AXIAL, CORONAL, SAGITTAL, PROJECTION = range(4)
-SIDE = 21  # voxels of 1 mm, so that voxel i lies at i - 10 mm
-GEOMETRY = mp.Geometry.circular(
-    views=4, source_to_isocenter_mm=600, source_to_detector_mm=1200, rows=SIDE, columns=SIDE, pixel_mm=2
-)
-
-
-def run_in(folder, timings=()):
-    return RunInfo("trial", "", folder, "cpu", {}, tuple(timings))
-
-
-def variant_in_case(offset_hu, uncertainty):
-    """Tissue of 40 HU, bone of 500 HU in the corner towards head, front and +x, and one voxel of metal."""
-    z, y, x = np.indices((SIDE,) * 3) - 10
-    twin = mp.Volume(np.where((z > 2) & (y < -2) & (x > 2), 500, 40), 1)
-    metal = twin.with_hu((z == 6) & (y == -6) & (x == -5))
-    regions = mp.scoring_regions(twin, metal)
-    volume = twin.with_hu(twin.hu + offset_hu)
-    restored = twin.with_hu(volume.hu + 2000 * metal.hu)
-    _, rows, columns = np.indices(GEOMETRY.shape) - 10
-    found = mp.Trace((abs(rows) <= 4) & (abs(columns) <= 4), GEOMETRY)
-    true = mp.Trace(rows >= 8, GEOMETRY)
-    clean = mp.Projections(np.ones(GEOMETRY.shape), GEOMETRY)
-    spread = uncertainty and torch.full(GEOMETRY.shape, uncertainty)
-    filled = mp.Projections(clean.values + 0.1 * found.mask, GEOMETRY, uncertainty=spread)
-    sections = mp.cut_sections(volume, twin, regions, restored, filled, clean, found, true)
-    return mp.score_volume(volume, twin, regions, restored), sections
-
-
-@pytest.fixture(scope="module")
-def report(tmp_path_factory):
-    plan = [("first", "slow", 20, None), ("first", NAME, 100, 0.01), (NAME, "slow", -20, None), (NAME, NAME, -60, 0.01)]
-    results = [(case, variant, variant_in_case(*settings)) for case, variant, *settings in plan]
-    scores, sections = ([Outcome(*names, parts[at], {"patient": 1}) for *names, parts in results] for at in (0, 1))
-    timings = (Timing(case, name, "filled", "", 10 if name == "slow" else 1, False) for case, name, *_ in plan)
-    run = run_in(tmp_path_factory.mktemp("report"), timings)
-    return mp.write_report(run, mp.rank_variants(scores, run), sections=sections, cases=["first"])
-
-
-@pytest.fixture(scope="module")
-def tab():
-    if not (chromium := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs chromium on the PATH")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS)
-        yield browser.new_page(offline=True, viewport={"width": 1100, "height": 1100})
+SLOW, OTHER, TWIN = range(3)
 
 
 @pytest.fixture
-def page(tab, report):
-    errors, requests = [], []
-    tab.on("pageerror", lambda error: errors.append(error))
-    tab.on("request", lambda request: requests.append(request.url))
-    tab.goto(report.as_uri())
-    tab.wait_for_selector("canvas")
-    yield tab
-    assert not errors
-    assert all(url.startswith(("file:", "data:")) for url in requests)
+def page(open_page, study):
+    return open_page(study.report).settled()
 
 
-def pane(page, row, plane):
-    return page.locator(".pane").nth(4 * row + plane)
+def report_of(folder, volumes, twin, metal, cutting=None, **settings):
+    """A case for each volume."""
+    regions = mp.scoring_regions(twin, twin.with_hu(metal))
+    sections = [
+        Outcome(f"case{at}", "ours", mp.cut_sections(twin.with_hu(hu), twin, regions, **cutting or {}))
+        for at, hu in enumerate(volumes)
+    ]
+    return mp.write_report(RunInfo("trial", "", folder, "cpu", {}, ()), sections=sections, **settings)
 
 
-def spot(canvas, right_mm, up_mm):
+def drag(page, canvas, right, down, button="left"):
+    canvas.hover()
     box = canvas.bounding_box()
-    per_mm = box["height"] / SIDE
-    return {"x": box["width"] / 2 + right_mm * per_mm, "y": box["height"] / 2 - up_mm * per_mm}
-
-
-def value_at(page, row, plane, right_mm, up_mm):
-    canvas = pane(page, row, plane).locator("canvas")
-    canvas.hover(position=spot(canvas, right_mm, up_mm), force=True)
-    return float(pane(page, row, plane).locator("output").inner_text().split()[0])
-
-
-def color_at(page, row, plane, right_mm, up_mm):
-    canvas = pane(page, row, plane).locator("canvas")
-    read = "(canvas, {x, y}) => [...canvas.getContext('2d').getImageData(x, y, 1, 1).data].slice(0, 3)"
-    return canvas.evaluate(read, spot(canvas, right_mm, up_mm))
-
-
-def places(page):
-    return page.locator("#planes output").all_inner_texts()
+    page.mouse.down(button=button)
+    page.mouse.move(box["x"] + box["width"] / 2 + right, box["y"] + box["height"] / 2 + down)
+    page.mouse.up(button=button)
 
 
 def test_the_planes_open_on_the_metal_and_are_linked(page):
-    assert places(page) == ["z = 6.0 mm", "y = -6.0 mm", "x = -5.0 mm", "view 0"]
-    assert value_at(page, 0, AXIAL, -5, 6) == pytest.approx(2060, rel=0.02)
+    assert page.places() == ["z = 6.0 mm", "y = -6.0 mm", "x = -5.0 mm", "view 0"]
+    assert [page.reading(row, CORONAL) for row in (SLOW, OTHER, TWIN)] == ["17451 HU", "17531 HU", "40 HU"]
     page.uncheck("#metal")
-    assert value_at(page, 0, AXIAL, -5, 6) == pytest.approx(60, abs=4)
+    assert page.settled().value_at(SLOW, AXIAL, -5, 6) == 60
 
-    canvas = pane(page, 0, AXIAL).locator("canvas")
-    canvas.click(position=spot(canvas, 7, 5))
-    page.keyboard.press("ArrowDown")
-    assert places(page)[:3] == ["z = 5.0 mm", "y = -5.0 mm", "x = 7.0 mm"]
+    page.canvas(SLOW, AXIAL).click(position=page.spot(7, 5))
+    page.keyboard.press("PageDown")
+    assert page.places()[:3] == ["z = 5.0 mm", "y = -5.0 mm", "x = 7.0 mm"]
     for plane, right_mm in ((AXIAL, 6), (CORONAL, 6), (SAGITTAL, -6)):
-        assert value_at(page, 2, plane, right_mm, 7) == pytest.approx(500, rel=0.02)
-        assert color_at(page, 2, plane, right_mm, 7) == [255] * 3
-        assert color_at(page, 2, plane, -right_mm, 7) == color_at(page, 2, plane, right_mm, -7) != [255] * 3
+        assert page.value_at(TWIN, plane, right_mm, 7) == 500
+        assert page.color_at(TWIN, plane, right_mm, 7) == [255] * 3
+        assert page.color_at(TWIN, plane, -right_mm, 7) == page.color_at(TWIN, plane, right_mm, -7) != [255] * 3
     # View 0 looks along x, so the crosshair's y of -5 mm is 5 pixels to the left.
-    red, _, blue = max((color_at(page, 2, PROJECTION, -5 + at / 20, -8) for at in range(-4, 5)), key=np.ptp)
+    red, _, blue = max((page.color_at(TWIN, PROJECTION, -5 + at / 20, -8) for at in range(-4, 5)), key=np.ptp)
     assert blue > red + 50
 
 
-def test_windows_differences_trace_and_uncertainty(page):
+def test_every_voxel_is_there_and_reads_its_own_value(open_page, tmp_path, monkeypatch):
+    for module in (layers, viewer):
+        monkeypatch.setattr(module, "CHUNK_VALUES", 1000)
+    random = np.random.default_rng(0)
+    twin = mp.Volume(np.full((70, 9, 11), 40), (2, 1, 1))
+    twin.hu[:, 4] = -1000
+    hu = random.normal(twin.numpy(), 100).astype(np.float32)
+    hu[:, 2, 3] = random.uniform(3000, 90_000, 70)
+    page = open_page(report_of(tmp_path, [hu], twin, hu > 2999)).settled()
+    read_all = """() => {
+        const [z, y, x] = document.querySelectorAll("#planes input");
+        const move = (slider, to) => Object.assign(slider, { value: to }).dispatchEvent(new Event("input"));
+        const along = (slider) => Array.from({ length: +slider.max + 1 }, (_, to) => {
+            move(slider, to);
+            return parseFloat(document.querySelector(".pane output").value);
+        });
+        return [along(z), along(y), (move(y, 4), along(x))];
+    }"""
+    assert page.evaluate(read_all) == [line.round().tolist() for line in (hu[:, 2, 3], hu[-1, :, 3], hu[-1, 4])]
+
+
+def test_presets_differences_trace_and_uncertainty(page):
     page.uncheck("#crosshair")
-    assert color_at(page, 1, AXIAL, 0, -5) == pytest.approx([255 * (140 + 160) / 400] * 3, abs=3)
-    assert color_at(page, 1, PROJECTION, 4, 0) == pytest.approx([255, 176, 32], abs=25)
-    assert color_at(page, 1, PROJECTION, 0, 9) == [255, 40, 200]
+    assert page.color_at(OTHER, AXIAL, 0, -5) == pytest.approx([255 * (140 + 160) / 400] * 3, abs=1)
+    edge = max((page.color_at(OTHER, PROJECTION, 4.5 + at / 20, 0) for at in range(-2, 3)), key=np.ptp)
+    assert edge == pytest.approx([255, 176, 32], abs=60)
+    assert page.color_at(OTHER, PROJECTION, 0, 9) == [255, 40, 200]
     page.check("[value=bone]")
-    assert color_at(page, 1, AXIAL, 6, 6) == pytest.approx([255 * (600 + 500) / 2000] * 3, abs=3)
+    assert page.settled().color_at(OTHER, AXIAL, 6, 6) == pytest.approx([255 * (600 + 500) / 2000] * 3, abs=1)
     page.check("[value=difference]")
-    assert value_at(page, 1, AXIAL, 6, 6) == pytest.approx(100, abs=3)
-    assert value_at(page, 1, PROJECTION, 0, 0) == pytest.approx(0.1, abs=0.004)
+    assert page.settled().value_at(OTHER, AXIAL, 6, 6) == 100
+    assert page.value_at(OTHER, PROJECTION, 0, 0) == 0.1
+    assert page.reading(OTHER, AXIAL) == "not scored"
+    ends = page.locator("#windows span:last-child").all_inner_texts()
+    assert ends == ["200 HU", "0.15 line integral", "1500 HU", "1.1 line integral"]
     page.check("[value=uncertainty]")
-    assert value_at(page, 1, PROJECTION, 0, 0) == value_at(page, 1, AXIAL, 0, 0) == 0.01
+    assert page.settled().value_at(OTHER, PROJECTION, 0, 0) == page.value_at(OTHER, AXIAL, 0, 0) == 0.01
     expect(page.locator(".row-name").first).to_contain_text("predicts no uncertainty")
 
 
-def test_names_stay_text_and_cases_switch(page):
-    assert page.locator(".table").first.locator("tbody th").all_text_contents() == ["slow", NAME]
-    marks = page.locator(".chart").first.locator(".mark")
-    assert marks.locator("text").all_text_contents() == [NAME, "slow"]
-    fast, slow = (circle.bounding_box() for circle in marks.locator("circle").all())
-    assert fast["x"] < slow["x"] and fast["y"] < slow["y"]
+def test_any_window_by_numbers_or_by_dragging(page):
+    page.uncheck("#crosshair")
+    level, width = (page.get_by_label(f"Slices: {name}") for name in ("level", "width"))
+    level.fill("50")
+    width.fill("80")
+    assert page.color_at(SLOW, AXIAL, 0, -5) == pytest.approx([255 * (60 - 10) / 80] * 3, abs=1)
+    drag(page, page.canvas(SLOW, AXIAL), 0, 50, "right")
+    assert (float(level.input_value()), float(width.input_value())) == (70, 80)
+    page.click("[value=soft]")
+    expect(level).to_have_value("40")
+
+
+def test_the_keys_move_the_crosshair_and_zoom_follows_it(page):
+    page.uncheck("#crosshair")
+    page.canvas(SLOW, CORONAL).focus()
+    for key in ("Shift+ArrowRight", "ArrowUp", "PageUp", *"+++"):
+        page.keyboard.press(key)
+    assert page.places()[:3] == ["z = 7.0 mm", "y = -5.0 mm", "x = 5.0 mm"]
+    assert page.reading(SLOW, CORONAL) == "520 HU"
+    # At 1.95 times, the bone ends 2.5 voxels or 4.9 mm to the left of the crosshair, which is in the middle.
+    assert [page.value_at(TWIN, AXIAL, right_mm, 0) for right_mm in (-5.5, -4, 0)] == [40, 500, 500]
+    page.keyboard.down("Shift")
+    drag(page, page.canvas(TWIN, AXIAL), page.spot(7, 0)["x"] - page.spot(0, 0)["x"], 0)
+    page.keyboard.up("Shift")
+    assert [page.value_at(TWIN, AXIAL, right_mm, 0) for right_mm in (0, 3)] == [40, 500]
+    assert page.places()[2] == "x = 5.0 mm"
+
+
+def test_the_saved_picture_is_what_is_shown(page):
+    page.uncheck("#crosshair")
+    with page.expect_download() as download:
+        page.click("#save")
+    picture, box = Image.open(download.value.path()).convert("RGB"), page.canvas(SLOW, AXIAL).bounding_box()
+    assert picture.width > 4 * box["width"] and picture.height > 3 * box["height"]
+    assert list(picture.getpixel((box["width"] // 2, box["height"] // 2 + 24))) == page.color_at(SLOW, AXIAL, 0, 0)
+
+
+def test_going_back_shows_the_same_case(page, study):
     page.select_option("#case", index=1)
-    expect(page.locator(".row-name").nth(1)).to_have_text(f"{NAME}Error near metal 60.0 HU")
-    assert value_at(page, 1, AXIAL, 0, 0) == pytest.approx(-20, abs=4)
-    assert page.locator("img").count() == 0 and page.title() == "trial · marpipe"
+    page.check("[value=difference]")
+    page.goto("about:blank")
+    page.go_back()
+    expect(page.settled().locator("#case")).to_have_value(f"{study.name} (hardest)")
+    assert page.value_at(SLOW, AXIAL, 0, 0) == 10
+    assert page.color_at(SLOW, AXIAL, 0, -5) != [0] * 3
 
 
-def test_a_cohort_keeps_every_case_within_the_size(tab, tmp_path):
-    random = np.random.default_rng(0)
-    twin = mp.Volume(np.full((41, 41, 41), 40), 1)
-    regions = mp.scoring_regions(twin, twin.with_hu(0 * twin.hu))
-    noisy = mp.cut_sections(twin.with_hu(random.normal(140, 10, twin.shape)), twin, regions, slices=12)
-    sections = [Outcome(f"{at}", f"{of}", replace(noisy, rmse_hu=at)) for at in range(24) for of in range(7)]
-    path = mp.write_report(run_in(tmp_path), sections=sections, largest_mb=0.6)
-    assert 0.5e6 < path.stat().st_size <= 0.6e6
-    scenes = json.loads(re.search(r'type="application/json">(.*?)</script>', path.read_text("utf-8"))[1])["scenes"]
-    assert len(scenes) == 24 and min(len(scene["packets"]) for scene in scenes) >= 2
-    assert [scene["name"] for scene in scenes if scene["stacks"][0]["binning"] == 1] == ["11", "23"]
+def test_a_large_study_keeps_its_cases_beside_the_page(open_page, tmp_path):
+    twin = mp.Volume(np.full((31, 31, 31), 40), 1)
+    volumes = [np.random.default_rng(at).normal(40, 10 + at, twin.shape).astype(np.float32) for at in range(8)]
+    path = report_of(tmp_path, volumes, twin, 0 * twin.hu, largest_mb=0.15, cases=["case2"])
+    assert 0.11e6 < path.stat().st_size <= 0.15e6
+    page = open_page(path).settled()
+    expect(page.locator(".row-name").first).to_contain_text("Error in the body")
+    for at in (2, 0, 7, 0):
+        page.select_option("#case", index=at)
+        assert page.settled().reading(0, AXIAL) == f"{volumes[at][15, 15, 15]:.0f} HU"
 
-    tab.goto(path.as_uri())
-    tab.select_option("#case", "0")
-    expect(tab.locator("#kept")).to_contain_text("averaged over 2 x 2")
-    assert value_at(tab, 0, AXIAL, 9, -9) == pytest.approx(140, abs=20)
+    shutil.rmtree(tmp_path / "report-cases")
+    page.select_option("#case", index=1)
+    expect(page.locator("#status")).to_contain_text("needs the file report-cases/2.js")
+    assert page.locator("canvas").count() == 0
+    page.select_option("#case", index=2)
+    assert page.settled().reading(0, AXIAL) == f"{volumes[2][15, 15, 15]:.0f} HU"
+
+
+def test_fewer_slices_still_hold_all_the_metal(open_page, tmp_path):
+    twin, metal = mp.Volume(np.full((60, 9, 9), 40), 1), np.zeros((60, 9, 9))
+    metal[10:40, 4, 4] = 1
+    page = open_page(report_of(tmp_path, [twin.hu], twin, metal, {"slices": 2})).settled()
+    for index, place in ((0, "z = -22.5 mm"), (35, "z = 12.5 mm")):
+        page.move_to(index)
+        assert page.places()[0] == place

@@ -1,82 +1,89 @@
-// From the packets of viewer.py to values and colours. Stacks 0 to 2 are slices along z, y and x; stack 3 is views.
-const data = JSON.parse(document.getElementById("viewer-data").textContent);
+// From layers to values and colours. Axes 0 to 2 are slices along z, y and x; axis 3 is views.
 const VIEWS = 3;
-const TWIN = -1;
-const TRACE_COLOR = [255, 176, 32];
+const ROW_AND_COLUMN_AXES = [[1, 2], [0, 2], [0, 1]];
 const MISSED_COLOR = [255, 40, 200];
 const UNSCORED_COLOR = [58, 65, 77];
 const GREY = Array.from({ length: 256 }, (_, level) => [level, level, level]);
+const { RdBu_r: SIGNED, magma: MAGMA } = report.viewer.colors;
 
-const decoded = Object.fromEntries(
-  Object.entries(data.scales).map(([quantity, scale]) => [
-    quantity,
-    Float32Array.from({ length: 256 }, (_, byte) => scale * Math.sinh((byte < 128 ? byte : byte - 256) / data.softness)),
-  ]),
-);
+// For each kind of picture, the scale of slices and that of views. The user moves `low` and `high`.
+const scales = {
+  grey: [
+    { name: "Slices", low: -160, high: 240, unit: "HU", decimals: 0, colors: GREY },
+    { name: "Views", low: 0, high: 1, unit: "line integral", decimals: 3, colors: GREY },
+  ],
+  difference: [
+    { name: "Slices, difference", low: -200, high: 200, unit: "HU", decimals: 0, colors: SIGNED },
+    { name: "Views, difference", low: -0.15, high: 0.15, unit: "line integral", decimals: 3, colors: SIGNED },
+  ],
+  uncertainty: [
+    { name: "Slices, SD", low: 0, high: 0.02, unit: "line integral", decimals: 4, colors: MAGMA },
+    { name: "Views, SD", low: 0, high: 0.06, unit: "line integral", decimals: 4, colors: MAGMA },
+  ],
+};
 
-/** For each stack, its pictures in order of position. A picture has its layers by variant and name. */
-async function unpack(scene) {
-  const stacks = scene.stacks.map(() => []);
-  for (const [level, packet] of scene.packets.entries()) {
-    const text = atob(packet);
-    const packed = new Uint8Array(text.length).map((_, at) => text.charCodeAt(at));
-    const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("deflate"));
-    const bytes = new Uint8Array(await new Response(stream).arrayBuffer());
-    for (let at = 1; at < bytes.length; at++) bytes[at] += bytes[at - 1];
-    let start = 0;
-    scene.stacks.forEach(({ positions, shape, binning, layers }, axis) => {
-      if (level >= positions.length) return;
-      const [rows, columns] = shape.map((side) => Math.ceil(side / binning));
-      const picture = { axis, level, rows, columns, binning, position: positions[level], layers: {} };
-      for (const [owner, name] of layers) {
-        (picture.layers[owner ?? TWIN] ??= {})[name] = bytes.subarray(start, (start += rows * columns));
-      }
-      stacks[axis].push(picture);
-    });
-  }
-  return stacks.map((pictures) => pictures.sort((a, b) => a.position - b.position));
+const layerOf = (row, name) => layers.get(row?.layers[name]);
+const rounded = (value, { decimals }) => +value.toFixed(decimals + 1);
+
+/** A picture's size, and where each of its pixels lies in a layer. */
+function cut(scene, axis, position) {
+  const shape = axis === VIEWS ? scene.detector.shape : scene.grid.shape;
+  const strides = [shape[1] * shape[2], shape[2], 1];
+  const [down, across] = ROW_AND_COLUMN_AXES[axis % VIEWS];
+  const first = position * strides[axis % VIEWS];
+  return { rows: shape[down], columns: shape[across], index: (row, column) => first + row * strides[down] + column * strides[across] };
 }
 
-/** The colour bar of a mode. Views have one grey window, since they have no HU. */
-function scaleOf(scene, axis, mode) {
+/** What a row shows in a mode: a scale, and a function from an index to a value, or to NaN where nothing is scored. */
+function content(scene, row, axis, mode, withMetal) {
   const inViews = axis === VIEWS;
-  if (mode === "uncertainty") return { low: 0, high: inViews ? 0.06 : 0.02, unit: "SD", colors: data.colors.magma };
-  const unit = inViews ? "" : "HU";
-  const reach = inViews ? 0.15 : 200;
-  if (mode === "difference") return { low: -reach, high: reach, unit, colors: data.colors.RdBu_r };
-  const [low, high] = inViews ? [0, +(1.1 * scene.detector.peak).toFixed(1)] : mode === "bone" ? [-500, 1500] : [-160, 240];
-  return { low, high, unit, colors: GREY };
+  const values = (of) => (inViews ? layerOf(of, "view") : (!withMetal && layerOf(of, "fill")) || layerOf(of, "hu"));
+  const other = scene.rows[row.against];
+  const scored = inViews ? undefined : layerOf(other, "scored")?.codes;
+  const spread = layerOf(row, inViews ? "view_uncertainty" : "uncertainty");
+  const { codes, step } = values(row);
+  const showing = (kind, read) => ({ scale: scales[kind][+inViews], read });
+  const whereScored = (read) => (at) => (scored?.[at] === 0 ? NaN : read(at));
+  if (row.subtracts || (mode === "difference" && other)) {
+    const subtracted = values(other).codes;
+    return showing("difference", whereScored((at) => step * (codes[at] - subtracted[at])));
+  }
+  if (mode === "uncertainty" && spread) return showing("uncertainty", whereScored((at) => spread.step * spread.codes[at]));
+  return showing("grey", (at) => step * codes[at]);
 }
 
-/** A function from a pixel's index to what the mode shows there, or to NaN where that is nothing. */
-function reader(scene, picture, variant, mode, withMetal) {
-  const { twin, scored } = picture.layers[TWIN];
-  const { error, metal, uncertainty } = picture.layers[variant];
-  const inViews = picture.axis === VIEWS;
-  const truth = inViews ? (at) => (twin[at] * scene.detector.peak) / 255 : (at) => decoded.hu[twin[at]];
-  if (variant === TWIN) return truth;
-  const errors = inViews ? decoded.line_integral : decoded.hu;
-  const counts = (at) => inViews || scored[at];
-  const isMetal = (at) => withMetal && metal?.[at];
-  const difference = (at) => (isMetal(at) ? decoded.hu[metal[at]] - truth(at) : errors[error[at]]);
-  if (mode === "difference") return (at) => (counts(at) ? difference(at) : NaN);
-  if (mode === "uncertainty") return (at) => (uncertainty && counts(at) ? decoded.uncertainty[uncertainty[at]] : NaN);
-  return (at) => (isMetal(at) ? decoded.hu[metal[at]] : truth(at) + errors[error[at]]);
-}
-
-/** The picture at its own resolution, with the outline of the trace and what that missed. */
-function paint(picture, read, { low, high, colors }, { trace, true_trace }) {
-  const { rows, columns } = picture;
+/** The picture at its own resolution. */
+function paint({ rows, columns, index }, { read, scale: { low, high, colors } }, isMissed) {
   const image = new ImageData(columns, rows);
-  image.data.fill(255);
-  for (let at = 0; at < rows * columns; at++) {
-    const level = Math.round(255 * Math.min(1, Math.max(0, (read(at) - low) / (high - low))));
-    let color = colors[level] ?? UNSCORED_COLOR;
-    if (trace?.[at] && [-1, 1, -columns, columns].some((step) => trace[at + step] === 0)) color = TRACE_COLOR;
-    if (trace && !trace[at] && true_trace?.[at]) color = MISSED_COLOR;
-    image.data.set(color, 4 * at);
+  const bytes = image.data.fill(255);
+  for (let row = 0, byte = 0; row < rows; row++) {
+    for (let column = 0; column < columns; column++, byte += 4) {
+      const at = index(row, column);
+      const level = Math.round(255 * Math.min(1, Math.max(0, (read(at) - low) / (high - low))));
+      const color = isMissed?.(at) ? MISSED_COLOR : Number.isNaN(level) ? UNSCORED_COLOR : colors[level];
+      bytes[byte] = color[0];
+      bytes[byte + 1] = color[1];
+      bytes[byte + 2] = color[2];
+    }
   }
   const canvas = new OffscreenCanvas(columns, rows);
   canvas.getContext("2d").putImageData(image, 0, 0);
   return canvas;
+}
+
+/** The border of a mask. It runs between pixels, so that it hides none. */
+function outline({ rows, columns, index }, mask) {
+  const path = new Path2D();
+  const inside = (row, column) => row >= 0 && row < rows && column >= 0 && column < columns && mask[index(row, column)] > 0;
+  const edge = (row, column, down, across) => {
+    path.moveTo(column - 0.5, row - 0.5);
+    path.lineTo(column - 0.5 + across, row - 0.5 + down);
+  };
+  for (let row = 0; row <= rows; row++) {
+    for (let column = 0; column <= columns; column++) {
+      if (inside(row, column) !== inside(row - 1, column)) edge(row, column, 0, 1);
+      if (inside(row, column) !== inside(row, column - 1)) edge(row, column, 1, 0);
+    }
+  }
+  return path;
 }
