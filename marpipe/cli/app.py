@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from marpipe.cli import correction, pipelines, scans, stores, training
+from marpipe.cli import correction, export, pipelines, scans, stores, training
 from marpipe.core.errors import MarpipeError
 
 COMMANDS: list[Callable[..., None]] = [
@@ -20,6 +20,7 @@ COMMANDS: list[Callable[..., None]] = [
     scans.calibrate,
     scans.geometry,
     pipelines.run,
+    export.export,
     pipelines.check,
     pipelines.init,
     pipelines.stages,
