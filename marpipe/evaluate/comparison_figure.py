@@ -113,10 +113,10 @@ def _drawn(
     inches = PANEL_INCHES * len(pictures) + 0.7, 2 * PANEL_INCHES * height_mm / width_mm + 0.35
     figure = Figure(figsize=inches, dpi=300, layout="compressed")
     top, bottom = figure.subplots(2, len(pictures), gridspec_kw={"wspace": 0.01, "hspace": 0.01})
-    placed: dict[str, Any] = {"extent": (0, width_mm, height_mm, 0), "interpolation": "none"}
-    grey = placed | {"cmap": "gray", "vmin": window_hu[0], "vmax": window_hu[1]}
+    placed = {"extent": (0, width_mm, height_mm, 0), "interpolation": "none"}
+    grey: dict[str, Any] = placed | {"cmap": "gray", "vmin": window_hu[0], "vmax": window_hu[1]}
     signed_map = colormaps["RdBu_r"].with_extremes(bad=UNSCORED_COLOR)
-    signed = placed | {"cmap": signed_map, "vmin": -difference_hu, "vmax": difference_hu}
+    signed: dict[str, Any] = placed | {"cmap": signed_map, "vmin": -difference_hu, "vmax": difference_hu}
     zoomed_mm = _zoomed_corner_mm(metal, pixel_mm)
 
     for axes, (name, values) in zip(top, pictures, strict=True):
