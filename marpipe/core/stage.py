@@ -14,6 +14,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from marpipe.core.errors import MarpipeError, suggest
 from marpipe.core.files import user_path
+from marpipe.core.gradients import call_guarded
 
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
@@ -23,8 +24,9 @@ DEFINED_NS: dict[str, int] = {}  # when each was loaded: a source file that chan
 
 def stage[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Make a function a pipeline step of the same name, and check its arguments against its annotations."""
+    shipped = function.__module__.startswith("marpipe.")
     # Whichever of the two was loaded last would answer to the name in pipelines.
-    if function.__name__ in sys.modules["marpipe"].__all__ and not function.__module__.startswith("marpipe."):
+    if function.__name__ in sys.modules["marpipe"].__all__ and not shipped:
         raise MarpipeError(f"The stage's name '{function.__name__}' is taken by marpipe. Rename the function.")
     signature = inspect.signature(function)
 
@@ -38,7 +40,8 @@ def stage[**P, R](function: Callable[P, R]) -> Callable[P, R]:
             given = signature.bind(*args, **kwargs).arguments
         except TypeError as error:
             raise MarpipeError(f"{function.__name__}: {error}. Settings are passed by name.") from None
-        return function(**{name: check_argument(function, name, value) for name, value in given.items()})  # type: ignore[call-arg]
+        arguments = {name: check_argument(function, name, value) for name, value in given.items()}
+        return call_guarded(function, arguments) if shipped else function(**arguments)  # type: ignore[call-arg]
 
     STAGES[function.__name__], DEFINED_NS[function.__name__] = checked, time.time_ns()
     return checked

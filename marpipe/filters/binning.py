@@ -14,7 +14,7 @@ def binned(scan: Projections, size: int) -> Projections:
     """Squares of pixels averaged into one, on the device that computes. What does not fill a square is dropped."""
     _, rows, columns = scan.shape
     geometry = scan.geometry.window(range(0, rows - size + 1, size), range(0, columns - size + 1, size))
-    values = move(scan.values.detach(), compute_device(scan.values))
+    values = move(scan.values, compute_device(scan.values))
     return Projections(values if size == 1 else F.avg_pool2d(values, size), geometry, water_per_mm=scan.water_per_mm)
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from marpipe.core.data import Projections, Trace, require_same_geometry
 from marpipe.core.device import compute_device
 from marpipe.core.errors import MarpipeError
+from marpipe.core.gradients import wants_gradient
 
 
 def fill_trace(scan: Projections, trace: Trace, fill: Callable[[Tensor, Tensor], Tensor]) -> Projections:
@@ -18,7 +19,8 @@ def fill_trace(scan: Projections, trace: Trace, fill: Callable[[Tensor, Tensor],
     values, mask = known_pixels(scan, trace)
     if not mask.any():
         return scan
-    return scan.with_values(torch.where(mask, fill(values, mask), values, out=values))
+    filled = fill(values, mask)
+    return scan.with_values(torch.where(mask, filled, values, out=None if wants_gradient([filled, values]) else values))
 
 
 def known_pixels(scan: Projections, trace: Trace) -> tuple[Tensor, Tensor]:
@@ -27,7 +29,7 @@ def known_pixels(scan: Projections, trace: Trace) -> tuple[Tensor, Tensor]:
     device = compute_device(scan.values, trace.mask)
     mask = trace.mask.to(device)
     require_known_pixels(mask)
-    return scan.values.detach().to(device).masked_fill(mask, 0), mask
+    return scan.values.to(device).masked_fill(mask, 0), mask
 
 
 def require_known_pixels(mask: Tensor) -> None:

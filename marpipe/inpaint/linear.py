@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from marpipe.core.data import Projections, Trace
+from marpipe.core.gradients import differentiable
 from marpipe.core.stage import stage
 from marpipe.inpaint.common import fill_trace
 from marpipe.operators.slabs import by_slabs
@@ -15,11 +16,12 @@ Direction = Literal["rows", "columns"]
 
 
 @stage
+@differentiable
 def inpaint_linear(scan: Projections, trace: Trace, *, along: Direction = "rows") -> Projections:
     """Bridge each run of metal pixels with a straight line.
 
     `along` is the direction of the lines. A line that is all metal is filled in the other direction, and a run that
-    reaches the detector's border repeats its one known neighbour.
+    reaches the detector's border repeats its one known neighbour. It is differentiable in the scan.
     """
     return fill_trace(scan, trace, lambda values, mask: linear_fill(values, mask, along))
 

@@ -5,6 +5,7 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from marpipe.core.data import AIR_HU, Projections, Trace
+from marpipe.core.gradients import differentiable
 from marpipe.core.stage import stage
 from marpipe.filters.binning import binned
 from marpipe.filters.blur import smoothed
@@ -15,6 +16,7 @@ from marpipe.reconstruction.survey import bin_size, first_reconstruction
 
 
 @stage
+@differentiable
 def inpaint_nmar(
     scan: Projections,
     trace: Trace,
@@ -27,7 +29,7 @@ def inpaint_nmar(
     """Divide by the projections of a prior of air, soft tissue and bone, fill linearly, and multiply back.
 
     The prior comes from FDK of the linear fill, so the scan needs an orbit that FDK takes. NMAR does best on a trace
-    with no margin.
+    with no margin. It is differentiable in the scan, through the prior too, whose voxels keep their classes.
 
     air_hu: what is darker is air in the prior. Up to `bone_hu`, it is water.
     bone_hu: what is brighter keeps its value.

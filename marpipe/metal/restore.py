@@ -5,6 +5,7 @@ from torch import Tensor
 
 from marpipe.core.data import Trace, Volume
 from marpipe.core.device import compute_device
+from marpipe.core.gradients import differentiable
 from marpipe.core.grid import require_same_grid
 from marpipe.core.stage import stage
 from marpipe.filters.morphology import bounding_box, dilate_mm
@@ -18,17 +19,20 @@ STREAK_SHARE, STREAK_REACH_MM = 0.2, 6.0
 
 
 @stage
+@differentiable
 def restore_metal(volume: Volume, uncorrected: Volume, trace: Trace) -> Volume:
     """Put the metal back, at its true size, into a volume that was reconstructed from filled projections.
 
     `uncorrected` is the same reconstruction with the metal, and gives it its values. A blurred edge lies where it has
     half its height, so only voxels above half of the brightest nearby go back. That suits titanium and thin steel.
     Metal that stops the beam comes back hollow or in pieces; `correct` fits it instead.
+    Each voxel's gradient goes to the volume that it was taken from.
     """
     metal = locate_metal(volume, uncorrected, trace)
     return volume.with_hu(torch.where(metal, uncorrected.hu.to(metal.device), volume.hu.to(metal.device)))
 
 
+@torch.no_grad()
 def locate_metal(volume: Volume, uncorrected: Volume, trace: Trace) -> Tensor:
     """The voxels that the fill took most from, and that lie inside the trace in every view."""
     require_same_grid(volume.grid, uncorrected.grid)

@@ -55,7 +55,7 @@ class Cost:
         return [slice(self.count * part // parts, self.count * (part + 1) // parts) for part in range(parts)]
 
 
-def plan_job(device: torch.device, result: tuple[int, int, int], slices: Cost, views: Cost) -> Plan:
+def plan_job(device: torch.device, result: tuple[int, ...], slices: Cost, views: Cost) -> Plan:
     """Keep the result on the device if it leaves room to work, and share the rest between a slab and a group."""
     result_bytes, least = 4 * math.prod(result), slices.of(1) + views.of(1)
     if result_bytes + slices.of(slices.count) + views.of(views.count) <= SMALL_BYTES:
@@ -74,7 +74,7 @@ def plan_job(device: torch.device, result: tuple[int, int, int], slices: Cost, v
     return Plan(slices.split(min(budget - group_bytes, SLAB_BYTES)), views.split(group_bytes), device, home)
 
 
-def require_host_memory(result: tuple[int, int, int], working_bytes: int) -> None:
+def require_host_memory(result: tuple[int, ...], working_bytes: int) -> None:
     """Refuse a job whose result and working memory the host cannot hold."""
     if (needed := 4 * math.prod(result) + working_bytes) > (free := free_bytes(HOST)):
         raise MarpipeError(

@@ -9,6 +9,7 @@ from marpipe.core.data import WATER_PER_MM, Projections, Volume
 from marpipe.core.device import compute_device
 from marpipe.core.errors import MarpipeError
 from marpipe.core.geometry import Geometry
+from marpipe.core.gradients import differentiable, refuse_gradient, wants_gradient
 from marpipe.core.grid import Grid
 from marpipe.core.stage import stage
 from marpipe.core.transfer import move
@@ -20,6 +21,7 @@ from marpipe.operators.units import attenuation
 
 
 @stage
+@differentiable
 def project(
     volume: Volume, geometry: Geometry, *, water_per_mm: PositiveFloat = WATER_PER_MM, engine: Engine = "marpipe"
 ) -> Projections:
@@ -29,13 +31,11 @@ def project(
     `engine` is the library that does the work; marpipe's own is differentiable under torch autograd.
     """
     device = compute_device(volume.hu)
-    differentiated = volume.hu.requires_grad and torch.is_grad_enabled()
     if engine != "marpipe":
-        if differentiated:
-            raise MarpipeError(f"The engine {engine} gives no gradient. Use the engine marpipe, or detach the volume.")
+        refuse_gradient(f"The engine {engine}", volume)
         require_host_memory(geometry.shape, 0)
         values = OTHER_ENGINES[engine].project(attenuation(volume.hu, water_per_mm), volume.grid, geometry)
-    elif differentiated:
+    elif wants_gradient(volume):
         values = line_integrals(attenuation(volume.hu.to(device), water_per_mm), volume.grid, geometry)
     else:
         values = _integrate(volume.hu.detach(), volume.grid, geometry, device, hu=True, gain=water_per_mm / 1000)

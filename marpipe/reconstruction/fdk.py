@@ -7,6 +7,7 @@ import torch
 
 from marpipe.core.data import AIR_HU, Projections, Volume
 from marpipe.core.device import compute_device
+from marpipe.core.gradients import differentiable, refuse_gradient
 from marpipe.core.grid import Grid
 from marpipe.core.stage import stage
 from marpipe.operators.backprojection import Shape, Spacing, sum_views
@@ -19,6 +20,7 @@ PRODUCT_TYPES = {"cpu": torch.float32, "cuda": torch.float16}  # of the filter's
 
 
 @stage
+@differentiable
 def fdk(
     scan: Projections,
     *,
@@ -36,9 +38,11 @@ def fdk(
     `ram-lak` to `hann`. `extrapolate` continues rows that the detector cuts off, as a water cylinder would.
     Voxels that some view misses become air; `outside="keep"` leaves them their incomplete sums.
     `engine` is the library that does the work; ASTRA and TIGRE take plain circles only, and do not extrapolate.
+    With marpipe's own, the volume is differentiable in the scan.
     """
     device, grid = compute_device(scan.values), scan.geometry.grid(shape, spacing_mm)
     if engine != "marpipe":
+        refuse_gradient(f"The engine {engine}", scan)
         require_host_memory(grid.shape, 0)
         hu = OTHER_ENGINES[engine].fdk(scan.values.detach(), scan.geometry, grid, filter)
         hu.mul_(1000 / scan.water_per_mm).add_(AIR_HU)

@@ -61,16 +61,20 @@ class Filtering:
             values = _sheared(values, -self._shears[views], middle, self._margin)
         ends = tails(values, self._distances, water_per_mm * abs(self._pitch_mm)) * extrapolate
         rows = torch.cat([ends[..., 0, :].flip(-1), values, ends[..., 1, :]], dim=-1)
-        unit = (torch.linalg.vector_norm(values, torch.inf) + 1e-12) * self._heaviest / ROW_PEAK
+        unit = (torch.linalg.vector_norm(values.detach(), torch.inf) + 1e-12) * self._heaviest / ROW_PEAK
         rows *= functional.interpolate(
             self._weights[:, views] / unit, rows.shape[1:], mode="bilinear", align_corners=True
         )[0]
 
-        differences = rows.new_empty((*rows.shape[:2], len(self._matrix)), dtype=self._matrix.dtype)
-        differences[..., rows.shape[2] - 1 :] = 0
-        torch.sub(rows[..., 1:], rows[..., :-1], out=differences[..., : rows.shape[2] - 1])
+        count = rows.shape[2] - 1
+        if rows.requires_grad:  # a gradient has no known scale, so it would leave a half float's range
+            differences, matrix = rows.diff(), self._matrix[:count].float()
+        else:
+            differences = rows.new_empty((*rows.shape[:2], len(self._matrix)), dtype=self._matrix.dtype)
+            differences[..., count:], matrix = 0, self._matrix
+            torch.sub(rows[..., 1:], rows[..., :-1], out=differences[..., :count])
         del rows
-        filtered = (differences @ self._matrix)[..., : len(self._wanted)]
+        filtered = (differences @ matrix)[..., : len(self._wanted)]
         filtered = filtered * (unit * (1000 / water_per_mm / MATRIX_GAIN)).view(1)
         if self._shears is not None:
             filtered = _sheared(filtered, self._shears[views], middle - self._wanted.start, -self._margin)

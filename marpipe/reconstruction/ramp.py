@@ -57,4 +57,4 @@ def tails(rows: torch.Tensor, distances: torch.Tensor, water_per_pixel: float) -
     outer, inner = ends.unflatten(-1, (2, -1)).clamp(min=0).square().mean(-1, keepdim=True).unbind(-2)
     slope = ((outer - inner) / width).clamp(max=0)  # a chord's square is a parabola
     squares = ends[..., :1].clamp(min=0).square() + slope * distances - (2 * water_per_pixel * distances) ** 2
-    return squares.clamp(min=0).sqrt() * (distances < distances[-1])
+    return squares.relu().sqrt() * (distances < distances[-1])  # `clamp` would pass on the infinite slope at 0

@@ -12,6 +12,7 @@ from triton.backends.compiler import GPUTarget
 
 import marpipe as mp
 from marpipe.operators import kernels
+from marpipe.operators.backprojection import sum_views
 from marpipe.operators.biharmonic import gpu
 from marpipe.operators.biharmonic.pyramid import Pyramid
 
@@ -30,7 +31,9 @@ def launch_every_kernel():
     for geometry in circle, mp.Geometry(tilted, rows=8, columns=8):
         hu = torch.zeros(8, 8, 8, requires_grad=True)
         mp.project(mp.Volume(hu, 1), geometry).values.sum().backward()
-        mp.backproject(mp.Projections(np.ones(geometry.shape), geometry), shape=(8, 8, 8), spacing_mm=1)
+        values, grid = torch.ones(geometry.shape, requires_grad=True), mp.Grid((8, 8, 8), 1)
+        for filtering in None, lambda views, _: 2 * views:
+            sum_views(values, geometry, grid, values.device, filtering=filtering).sum().backward()
     with contextlib.suppress(mp.MarpipeError):  # nothing has run, so the volume holds whatever its memory held
         mp.fdk(mp.Projections(np.ones(circle.shape), circle))
     gpu.solve(torch.zeros(1, 1, 8, 8, dtype=torch.float64), Pyramid(torch.eye(8, dtype=torch.bool)[None]))

@@ -47,10 +47,26 @@ def add_resampled(total: np.ndarray, line: np.ndarray, start: float, step: float
     # Fixed point with 32 bits of fraction, and unsigned indices, halve the instructions of this innermost loop.
     position, stride = np.int64((start + first * step) * 2**32), np.int64(step * 2**32)
     for index in range(np.uint32(first), np.uint32(stop)):
-        below = np.uint64(position) >> np.uint64(32)
-        fraction = np.float32(np.int64(np.uint32(position))) * np.float32(2.0**-32)
+        below, fraction = _whole_and_fraction(position)
         total[index] += line[below] + fraction * (line[below + np.uint64(1)] - line[below])
         position += stride
+
+
+@kernel
+def spread_resampled(total: np.ndarray, line: np.ndarray, start: float, step: float, first: int, stop: int) -> None:
+    """The transpose of `add_resampled`: add total[i] to the two entries of the line round start + i step."""
+    position, stride = np.int64((start + first * step) * 2**32), np.int64(step * 2**32)
+    for index in range(np.uint32(first), np.uint32(stop)):
+        below, fraction = _whole_and_fraction(position)
+        value = total[index]
+        line[below] += value - fraction * value
+        line[below + np.uint64(1)] += fraction * value
+        position += stride
+
+
+@kernel
+def _whole_and_fraction(position: np.int64) -> tuple[np.uint64, np.float32]:
+    return np.uint64(position) >> np.uint64(32), np.float32(np.int64(np.uint32(position))) * np.float32(2.0**-32)
 
 
 @kernel
