@@ -179,6 +179,7 @@ HEAVY: dict[str, Case] = {
     "project": lambda i: {"volume": i.volume, "geometry": i.geometry},
     "backproject": lambda i: {"scan": i.scan},
     "fdk": lambda i: {"scan": i.scan},
+    "mbir": _to_fill,
     "simulate_scan": lambda i: {"volume": i.knee, "implants": i.implants, "geometry": i.geometry},
     "project_posed": lambda i: {"knee": i.knee, "geometry": i.geometry},
     "segment_threshold": lambda i: {"scan": i.scan},

@@ -14,9 +14,11 @@ from .correction.scan import Correction as Correction
 from .correction.scan import correct as correct
 from .correction.scan import correction_steps as correction_steps
 from .correction.scan import fill_metal as fill_metal
+from .evaluate.comparison_figure import comparison_figure as comparison_figure
 from .evaluate.correction_report import write_correction_report as write_correction_report
 from .evaluate.delivered import score_delivered as score_delivered
 from .evaluate.delivered import score_over_baseline as score_over_baseline
+from .evaluate.export import export_run as export_run
 from .evaluate.figures import picture_projections as picture_projections
 from .evaluate.figures import picture_trace as picture_trace
 from .evaluate.figures import picture_volume as picture_volume
@@ -101,6 +103,7 @@ from .preprocess.load import make_scan as make_scan
 from .preprocess.rings import remove_rings as remove_rings
 from .preprocess.thinning import thin_geometry as thin_geometry
 from .reconstruction.fdk import fdk as fdk
+from .reconstruction.mbir import mbir as mbir
 from .simulate.anatomy import load_anatomy as load_anatomy
 from .simulate.anatomy import prepare_anatomy as prepare_anatomy
 from .simulate.coverage import place_implants_covering as place_implants_covering

@@ -58,7 +58,7 @@ class ScanOptions:
     def inputs(self, path: Path | None) -> list[Path | str | None]:
         return [path, self.geometry, self.flat, self.dark]
 
-    def load(self, path: Path) -> "Projections":
+    def load(self, path: Path, *, any_orbit: bool = False) -> "Projections":
         """The scan, after saying what was assumed in reading it."""
         from marpipe.core.progress import announce
         from marpipe.io.geometries import find_geometry
@@ -79,7 +79,7 @@ class ScanOptions:
         turn: Any = self.turn_deg % 360
         images = marpipe.orient_images(images, turn_deg=turn, flip_rows=self.flip_rows, flip_columns=self.flip_columns)
         geometry = find_geometry(images, self.geometry, pixel_mm=numbers(self.pixel_mm, "--pixel-mm", (1, 2)))
-        if geometry:
+        if geometry and not any_orbit:
             with naming(self.geometry or path):
                 Orbit(geometry.sources).require_one_field(geometry)  # as FDK would, before the views are read
         names = "values", "air", "steady_dose", "bin_pixels", "crop_pixels", "every_view", "water_per_mm"

@@ -29,6 +29,8 @@ def reconstruct(
     scan: Annotated[Path, SCAN],
     out: Out,
     options: ScanOptions,
+    method: Annotated[Literal["fdk", "mbir"], typer.Option(help="mbir is iterative, and takes any orbit.")] = "fdk",
+    trace: Annotated[Path | None, text("FILE", "With mbir, rays to leave out: images that are 0 elsewhere.")] = None,
     calibrate: Calibrate = False,
     shape: Shape = None,
     spacing_mm: Spacing = None,
@@ -37,11 +39,18 @@ def reconstruct(
     device: Device = "auto",
     overwrite: Overwrite = False,
 ) -> None:
-    """Reconstruct a scan by FDK, with no correction."""
+    """Reconstruct a scan by FDK or iteratively, with no correction."""
+    if method == "mbir" and filter != "ram-lak":
+        raise MarpipeError("--filter is FDK's, and mbir has none. Leave it out.")
+    if method == "fdk" and trace:
+        raise MarpipeError("FDK cannot leave out the rays of a --trace. Add --method mbir, or use marpipe correct.")
     grid = voxel_grid(shape, spacing_mm)
-    with claimed_outputs(options.inputs(scan), [out], overwrite=overwrite), marpipe.use_device(device):
-        measured = checked_scan(scan, options, calibrate)
-        volume = marpipe.fdk(measured, filter=filter, **grid)
+    with claimed_outputs([trace, *options.inputs(scan)], [out], overwrite=overwrite), marpipe.use_device(device):
+        measured = checked_scan(scan, options, calibrate, method)
+        if method == "mbir":
+            volume = marpipe.mbir(measured, marpipe.read_trace(trace, measured) if trace else None, **grid)
+        else:
+            volume = marpipe.fdk(measured, filter=filter, **grid)
         marpipe.write_volume(volume, out, unit=unit, overwrite=overwrite)
     finish(f"{out}: {volume.grid}", measured.notes)
 
@@ -87,13 +96,13 @@ def geometry(
         typer.echo(f"Wrote {marpipe.draw_geometry(scanner, out, overwrite=overwrite)}")
 
 
-def checked_scan(scan: Path, options: ScanOptions, calibrate: bool) -> "Projections":
+def checked_scan(scan: Path, options: ScanOptions, calibrate: bool, method: str = "fdk") -> "Projections":
     """A scanner's own file often lacks the axis's place, so there it is fitted unasked."""
     from marpipe.io.scanners.find import uses_scanner_file
 
-    if not calibrate and uses_scanner_file(scan, options.geometry):
-        return marpipe.check_geometry(options.load(scan), fix="if-possible")
-    return marpipe.check_geometry(options.load(scan), fix=calibrate)
+    unasked = not calibrate and uses_scanner_file(scan, options.geometry)
+    loaded = options.load(scan, any_orbit=method == "mbir")
+    return marpipe.check_geometry(loaded, fix="if-possible" if unasked else calibrate)
 
 
 def voxel_grid(shape: str | None, spacing_mm: str | None) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from marpipe.inpaint.common import fill_trace, known_pixels
 from marpipe.operators.biharmonic.fill import biharmonic_fill
 from marpipe.operators.projection import line_integrals, project
 from marpipe.reconstruction import grids
-from marpipe.reconstruction.solver import Level, Rays, fit_volume
+from marpipe.reconstruction.solver import Level, Rays, fit_volume, typical_attenuation
 from marpipe.reconstruction.survey import lengthened
 
 _OUTLINE = Level(across=32, along=32, steps=16, edge=2.6, rates=(0.3, 0.3))
@@ -60,7 +60,7 @@ def fitted_prior(scan: Projections, share: Tensor, voxels: int, steps: int, smoo
     """`multiview_prior` of a scan that is inpainted already. `share` says how far each pixel counts as measured."""
     filled = scan.values
     # In units of the object's own attenuation and of the field of view, one set of constants suits any scan.
-    typical_per_mm = _typical_attenuation(filled, scan.geometry.field_of_view_mm[1]) or scan.water_per_mm
+    typical_per_mm = typical_attenuation(filled, scan.geometry.field_of_view_mm[1]) or scan.water_per_mm
     measured = Rays(filled / typical_per_mm, share, scan.geometry)
     # No known ray crosses the metal's own voxels, so the first levels take the fill for true.
     completed = replace(measured, known=torch.ones_like(share))
@@ -108,13 +108,6 @@ def reproject(prior: Volume, scan: Projections) -> Tensor:
     sparse = project(prior, geometry.window(rows, columns), water_per_mm=scan.water_per_mm).values
     dense = functional.interpolate(sparse[None], scale_factor=(row_step, column_step), mode="bilinear")[0]
     return dense[:, row_step : row_step + geometry.rows, column_step : column_step + geometry.columns].contiguous()
-
-
-def _typical_attenuation(values: Tensor, field_mm: float) -> float:
-    """About the attenuation per mm of a uniform cylinder with such projections, or 0 where there is only air."""
-    positive = values.clamp(min=0)
-    mean, mean_square = torch.stack([positive.mean(), positive.square().mean()]).tolist()
-    return mean_square**2 / mean**3 / field_mm if mean > 0 else 0.0
 
 
 def _outline(rays: Rays) -> tuple[Tensor, Grid]:

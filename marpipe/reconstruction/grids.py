@@ -10,12 +10,12 @@ from marpipe.reconstruction.solver import Level, Rays
 
 Box = tuple[slice, slice, slice]
 
-_WIDEST = 2.5  # fields of view; room for a second leg
-_FINEST_PIXELS = 0.8  # smaller voxels add cost and no detail
+WIDEST = 2.5  # fields of view; room for a second leg
+FINEST_PIXELS = 0.8  # smaller voxels add cost and no detail
 
 
 def voxel_size_mm(geometry: Geometry, level: Level) -> Triple:
-    finest = _FINEST_PIXELS * geometry.pixel_at_isocenter_mm
+    finest = FINEST_PIXELS * geometry.pixel_at_isocenter_mm
     length, width = (max(geometry.field_of_view_mm[1] / count, finest) for count in (level.along, level.across))
     return length, width, width
 
@@ -23,7 +23,7 @@ def voxel_size_mm(geometry: Geometry, level: Level) -> Triple:
 def widest_grid(geometry: Geometry, spacing_mm: Triple) -> Grid:
     """A grid for all that the rays may cross, which stays clear of the source."""
     field_mm = geometry.field_of_view_mm[1]
-    width_mm = max(field_mm, min(_WIDEST * field_mm, _source_distance_mm(geometry)))
+    width_mm = max(field_mm, min(WIDEST * field_mm, _source_distance_mm(geometry)))
     size_mm = 2 * (_beam_height_mm(geometry, width_mm / 2) + spacing_mm[0]), width_mm, width_mm
     return Grid(np.ceil(np.divide(size_mm, spacing_mm)).astype(int).tolist(), spacing_mm)
 

@@ -15,6 +15,7 @@ OFFSET = 0.8  # a detector is offset if it reaches less than this share as far t
 HALF_FAN = 0.5  # below this share, most of the field is seen from one side only
 WOBBLE = 0.01  # of the radius; a C-arm's beam strays less than this along the axis
 STEEPEST_DEG = 10  # out of the orbit's plane; beyond it, too wide a cone of frequencies is never measured
+_INSTEAD = "use the iterative method mbir (--method mbir)"
 
 
 class Orbit:
@@ -26,7 +27,7 @@ class Orbit:
         if (circle := fit_circle(sources)) is None:
             raise MarpipeError(
                 "FDK needs a source that circles the object in one plane, and this one follows a helix, a line or a "
-                "free path. Check the geometry, or reconstruct with an iterative method."
+                f"free path. Check the geometry, or {_INSTEAD}."
             )
         self.axis, self._circle = circle.axis, circle
         self._plane = circle.plane[0] + 1j * circle.plane[1]  # a point of the orbit's plane is a complex number
@@ -46,7 +47,7 @@ class Orbit:
         if (missing := self._unmeasured_deg(0)) > 1:
             raise MarpipeError(
                 f"The scan's arc of {self.arc_deg:.0f} degrees is too short for FDK: it misses {missing:.0f} of the "
-                "180 degrees of directions. Check that the angles are in degrees, or use an iterative method."
+                f"180 degrees of directions. Check that the angles are in degrees, or {_INSTEAD}."
             )
         steps[gaps] = usual
         means = np.bincount(group, radii) / repeats
@@ -64,25 +65,25 @@ class Orbit:
             raise MarpipeError(
                 f"FDK needs one circle in one plane, but the beam moves {travel_mm:.3g} mm along the rotation axis, as "
                 f"on a helix or on stacked circles, and a view is {height_mm:.3g} mm high. Give the views of one "
-                "circle, or reconstruct with an iterative method."
+                f"circle, or {_INSTEAD}."
             )
         slopes_deg = np.rad2deg(np.arctan2(rays @ self.axis, np.abs(rays @ self._plane)))
         if (tilt_deg := np.median(np.maximum(slopes_deg.min(axis=0), -slopes_deg.max(axis=0)))) > STEEPEST_DEG:
             raise MarpipeError(
                 f"FDK needs rays near the orbit's plane, but all of these leave it by {tilt_deg:.0f} degrees or more, "
-                "as in laminography. Check the geometry, or reconstruct with an iterative method."
+                f"as in laminography. Check the geometry, or {_INSTEAD}."
             )
         shared, width = _shared(np.angle(rays @ self._plane / -self._sources))
         if shared < width / 2:
             raise MarpipeError(
                 "FDK needs a detector that keeps its place opposite the source, but this one moves sideways by over "
-                "half of its width. Give the views of one position, or reconstruct with an iterative method."
+                f"half of its width. Give the views of one position, or {_INSTEAD}."
             )
         rises = np.abs(halves @ self.axis) / np.linalg.norm(halves, axis=2)
         if np.ptp(np.arctan2(*rises)) > np.pi / 4:
             raise MarpipeError(
                 "FDK filters every view along the same side of the detector, but this one turns in its own plane by "
-                "over 45 degrees during the scan. Check the geometry, or reconstruct with an iterative method."
+                f"over 45 degrees during the scan. Check the geometry, or {_INSTEAD}."
             )
 
     def reach(self, geometry: Geometry) -> np.ndarray:
@@ -104,7 +105,7 @@ class Orbit:
         if self.gaps and near < HALF_FAN * reach.max():
             raise MarpipeError(
                 "A detector this far offset sees one half of the object at a time, so FDK needs a full circle, not "
-                f"{self.arc_deg:.0f} degrees. Check the angles and the offset, or reconstruct with an iterative method."
+                f"{self.arc_deg:.0f} degrees. Check the angles and the offset, or {_INSTEAD}."
             )
         if (missing := self._unmeasured_deg(near)) > 1:
             announce(

@@ -9,13 +9,13 @@ from torch import Tensor
 
 from marpipe.core.geometry import Geometry
 from marpipe.core.grid import Grid
+from marpipe.core.progress import track
 from marpipe.operators.backprojection import backproject_values
 from marpipe.operators.projection import line_integrals
 from marpipe.reconstruction.diffusion import EdgeDiffusion
 
 _SUBSET_VIEWS = 15
 _STEP = 0.43  # the preconditioned operator's norm is about 2, and momentum turns unstable above a step of 0.5
-_MOMENTUM = 0.95
 _HEAD_START = 8  # steps of Nesterov's schedule to skip, since each level starts from a fair volume
 _STEPS_BETWEEN_EDGES = 8
 _CHORD_FLOOR = 0.2  # of the longest; keeps rays that graze the grid from counting too much
@@ -40,24 +40,40 @@ class Level:
     steps: int
     edge: float  # the gradient that counts as an edge
     rates: tuple[float, float]  # of the diffusion, in the first and the last step
+    averaged: int = 1  # the result is the mean of so many last steps, in which the subsets' noise cancels
+    momentum: float = 0.95  # the most that Nesterov's schedule rises to
+
+
+def typical_attenuation(values: Tensor, field_mm: float) -> float:
+    """About the attenuation per mm of a uniform cylinder with such projections, or 0 where there is only air."""
+    positive = values.clamp(min=0)
+    mean, mean_square = torch.stack([positive.mean(), positive.square().mean()]).tolist()
+    return mean_square**2 / mean**3 / field_mm if mean > 0 else 0.0
+
+
+def subset_count(geometry: Geometry) -> int:
+    """The steps that it takes to use every view once."""
+    return math.ceil(geometry.views / _SUBSET_VIEWS)
 
 
 def fit_volume(start: Tensor, grid: Grid, rays: Rays, level: Level) -> Tensor:
     """A non-negative, piecewise smooth volume that projects to the known rays."""
-    count = math.ceil(rays.geometry.views / _SUBSET_VIEWS)
+    count = subset_count(rays.geometry)
     order = sorted(range(count), key=lambda index: f"{index:032b}"[::-1])  # neighbours in time lie far apart in angle
     subsets = [_Subset(rays, slice(first, None, count), grid) for first in order[: level.steps]]
     edge = level.edge * grid.spacing_mm[2] / float(rays.geometry.field_of_view_mm[1])
     diffusion = EdgeDiffusion(start, grid, edge)
-    volume, ahead = start, start.clone()
-    for step, rate in enumerate(np.geomspace(*level.rates, level.steps).tolist()):
+    volume, ahead, total = start, start.clone(), torch.zeros_like(start)
+    for step, rate in enumerate(track(np.geomspace(*level.rates, level.steps).tolist(), "Fitting the volume")):
         if step % _STEPS_BETWEEN_EDGES == 0:
             diffusion.find_edges(volume)
         moved = subsets[step % count].correction(ahead).add_(ahead)
         diffusion.add_flow(ahead, moved, rate)
-        momentum = min(1 - 3 / (step + _HEAD_START + 3), _MOMENTUM)
+        momentum = min(1 - 3 / (step + _HEAD_START + 3), level.momentum)
         volume, ahead = moved, torch.lerp(volume, moved.clamp_(min=0), 1 + momentum, out=ahead)
-    return volume
+        if step >= level.steps - level.averaged:
+            total += volume
+    return total.div_(level.averaged)
 
 
 class _Subset:

@@ -218,3 +218,29 @@ def test_a_mistake_gets_one_message_and_leaves_nothing(command, save, scanner, e
     status, said = command(line)
     assert (status, said.count("\n"), message in said) == (2, 1, True)
     assert {path.name for path in tmp_path.iterdir()} == {"DOE_JANE", "orbit.txt"}
+
+
+@pytest.fixture
+def helical(command, scanner, exact_scan):
+    """The arguments for a helical scan of a limb with a pin, whose trace is t.mha."""
+    vectors = scanner(views=30, rows=10, columns=32, pixel_mm=8).vectors.copy()
+    vectors[:, [2, 5]] += np.linspace(-8, 8, 30)[:, None]
+    geometry = mp.Geometry(vectors, rows=10, columns=32)
+    scan = exact_scan(geometry, LIMB_WITH_PIN)
+    mp.write_projections(scan, "scan.mha")
+    mp.write_trace(mp.Trace(scan.values > exact_scan(geometry).values + 0.01, geometry), "t.mha")
+    return "scan.mha --shape 3,30,30 --spacing-mm 4 --out a.nii"
+
+
+def test_mbir_reconstructs_a_helix_that_fdk_refuses(command, helical):
+    for options, remedy in (
+        ("", "--method mbir"),
+        ("--trace t.mha", "Add --method mbir"),
+        ("--method mbir --filter hann", "mbir has none"),
+    ):
+        status, said = command(f"reconstruct {helical} {options}")
+        assert (status, remedy in " ".join(said.split())) == (2, True)
+    assert command(f"reconstruct {helical} --method mbir --trace t.mha")[0] == 0
+    image = sitk.ReadImage("a.nii")
+    assert image.EvaluateAtPhysicalPoint((10, -18, 0)) == pytest.approx(0, abs=30)
+    assert image.EvaluateAtPhysicalPoint((-15, 5, 0)) == pytest.approx(0, abs=100)
