@@ -6,7 +6,7 @@ from collections import defaultdict
 from marpipe.core.catalog import stage_named
 from marpipe.core.results import RunInfo
 
-METHOD_STEPS = ("chain", "filled", "volume")  # as the shipped pipelines name them
+METHOD_STEPS = ("chain", "volume", "filled")  # as the shipped pipelines name them
 PLAIN_NAMES = {"correction_steps": "correct", "volume_correction_steps": "correct_volume"}
 NO_METHOD = ("fdk", "simulate_scan")
 

@@ -11,18 +11,21 @@ from marpipe.evaluate.saved_report import SavedReport
 
 def test_the_demo_removes_streaks(tmp_path):
     small = {"views": 61, "rows": 24, "columns": 96, "pixel_mm": 3.1, "anatomy_mm": 1.5}
-    result = mp.run("demo", tmp_path, parameters=small, variants=["uncorrected", "linear", "biharmonic"])
+    variants = ["uncorrected", "linear", "biharmonic", "mbir"]
+    result = mp.run("demo", tmp_path, parameters=small, variants=variants)
     with (result.out / "metrics.csv").open(encoding="utf-8") as file:
         figures = {(row["variant"], row["region"], row["metric"]): float(row["value"]) for row in csv.DictReader(file)}
     assert figures["biharmonic", "limb", "rmse"] < 0.6 * figures["uncorrected", "limb", "rmse"]
     assert figures["biharmonic", "trace", "mae_ratio"] < figures["linear", "trace", "mae_ratio"] == 1
     assert figures["biharmonic", "filled", "seconds"] > 0
     assert figures["biharmonic", "soft_tissue", "streak"] < 0.6 * figures["uncorrected", "soft_tissue", "streak"]
-    ratios = {name: figures[name, "near_metal", "error_ratio"] for name in ("uncorrected", "linear", "biharmonic")}
+    ratios = {name: figures[name, "near_metal", "error_ratio"] for name in variants}
+    assert ratios["mbir"] < ratios["linear"]
     assert [row[0].text for row in result.summary["ranking"][0].rows] == sorted(ratios, key=ratios.get)
     page = (result.out / "report.html").read_text(encoding="utf-8")
     assert "phantom" in page and 'id="viewer"' in page
     assert "No fill: FDK of the scan as it is." in page and "with a straight line. (inpaint_linear)" in page
+    assert "(mbir)" in page
     saved = mp.read_volume(result.out / "linear/volume.nii.gz").numpy()
     report = SavedReport(result)
     (scene,) = report.viewer["scenes"]
