@@ -130,5 +130,6 @@ from .simulate.scan import simulate_scan as simulate_scan
 from .simulate.scanner import circular_geometry as circular_geometry
 from .simulate.texture import texture_bone as texture_bone
 from .training.pack import make_pack as make_pack
+from .training.pairs import SimulatedPairs as SimulatedPairs
 from .training.recipe import read_recipe as read_recipe
 from .training.train import train as train
