@@ -1,6 +1,6 @@
 """A DICOM file's stored values, and which of them are padding."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -56,7 +56,7 @@ def _decompressed(dataset: "Dataset", count: int, path: Path) -> Iterator[np.nda
     from pydicom import uid
     from pydicom.encaps import generate_frames
 
-    decoders = {
+    decoders: dict[str, Callable[..., np.ndarray]] = {
         **dict.fromkeys(uid.JPEGTransferSyntaxes, imagecodecs.jpeg_decode),
         **dict.fromkeys(uid.JPEGLSTransferSyntaxes, imagecodecs.jpegls_decode),
         **dict.fromkeys(uid.JPEG2000TransferSyntaxes, imagecodecs.jpeg2k_decode),

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -93,7 +93,8 @@ def _inverted_frames(images: Images) -> Iterator[np.ndarray]:
 
 
 def _mapped(path: Path, dtype: np.dtype, offset: int, shape: tuple[int, int, int]) -> Images:
-    return Images(path, shape, partial(np.memmap, path, dtype, "r", offset, shape))
+    memmap: Callable[..., np.ndarray] = np.memmap  # mypy cannot choose among its overloads inside `partial`
+    return Images(path, shape, partial(memmap, path, dtype, "r", offset, shape))
 
 
 def _raw_dtype(name: str) -> np.dtype:
