@@ -48,8 +48,7 @@ def steps(measured: mp.Simulation) -> Iterator[tuple[str, torch.Tensor]]:
     scan, trace = measured.scan, measured.trace
     yield "Each view inpainted", mp.inpaint_score(mp.remove_halo(scan, trace), trace, prior=False).values
     evidence = gather_evidence(scan, trace.mask, fit_metal(scan, trace.mask))
-    yield "Without the veil", evidence.inpainted + evidence.single_view
-    yield "With the prior", evidence.inpainted
+    yield "Linear, with the prior", evidence.inpainted
     yield "With the rays through metal", refined(evidence._replace(detail=torch.zeros_like(evidence.detail)))
     yield "With the other views' detail", refined(evidence)
 

@@ -11,17 +11,17 @@ from marpipe.core.progress import track
 from marpipe.correction.detail import multiview_detail
 from marpipe.filters.blur import smoothed
 from marpipe.inpaint.prior import fitted_prior, reproject
-from marpipe.inpaint.score import FEWEST_PRIOR_VIEWS, condition_on, posterior_centre
+from marpipe.inpaint.score import FEWEST_PRIOR_VIEWS, posterior_centre
 from marpipe.metal.fit import FittedMetal, transmission, with_margin
 from marpipe.metal.veil import open_primary, primary_in, veil
 from marpipe.models.batches import view_batches
-from marpipe.models.conditional import ConditionalScore
+from marpipe.models.conditional import Condition, ConditionalScore
 from marpipe.models.refiner import ERROR, Evidence, Refiner
 from marpipe.models.weights import file_in, trained
 from marpipe.operators.biharmonic.fill import biharmonic_fill
 from marpipe.reconstruction.survey import noise_in_air
 
-# What a first inpainting counts for in the multi-view prior. With less, whatever the views disagree on piles up
+# What the biharmonic inpainting counts for in the multi-view prior. With less, whatever the views disagree on piles up
 # beside the metal, where no measured ray objects. With more, the prior only repeats that inpainting.
 _ANCHOR_SHARE = 2e-4
 _PRIOR = {"voxels": 128, "steps": 40, "smoothing": 2}
@@ -107,14 +107,13 @@ def _passed_beside(metal: FittedMetal, scan: Projections, mask: Tensor, shaded: 
 
 
 def _inpaint(scan: Projections, mask: Tensor, weights: Path | None) -> _Inpainting:
-    """The score model on each view alone, then again with a multi-view prior that the first result anchors."""
-    model = trained(ConditionalScore, weights, mask.device)
-    alone, deviation = posterior_centre(model, condition_on(scan.values, mask, None), mirrors=1)
-    alone = torch.where(mask, alone, scan.values)
-    if scan.geometry.views < FEWEST_PRIOR_VIEWS:
-        return _Inpainting(alone, deviation, alone, None, torch.zeros_like(alone))
-    prior = fitted_prior(scan.with_values(alone), torch.where(mask, _ANCHOR_SHARE, 1.0), **_PRIOR)
-    projected = reproject(prior, scan)
-    values, deviation = posterior_centre(model, condition_on(scan.values, mask, projected), mirrors=1)
+    """The score model, with a multi-view prior that the biharmonic inpainting anchors."""
+    smooth = biharmonic_fill(scan.values, mask)
+    prior, condition = None, Condition(mask, smooth, smooth, torch.zeros_like(smooth))
+    if scan.geometry.views >= FEWEST_PRIOR_VIEWS:
+        prior = fitted_prior(scan.with_values(smooth), torch.where(mask, _ANCHOR_SHARE, 1.0), **_PRIOR)
+        projected = reproject(prior, scan)
+        condition = Condition(mask, smooth, projected + biharmonic_fill(scan.values - projected, mask), projected)
+    values, deviation = posterior_centre(trained(ConditionalScore, weights, mask.device), condition, mirrors=1)
     values = torch.where(mask, values, scan.values)
-    return _Inpainting(values, deviation, alone, prior, values - projected)
+    return _Inpainting(values, deviation, smooth, prior, (values - condition.prior) * (prior is not None))

@@ -23,7 +23,7 @@ class Evidence(NamedTuple):
     contrast: Tensor  # the same without the metal, which scales all detail
     inpainted: Tensor
     deviation: Tensor  # the inpainting's own estimate of its error
-    single_view: Tensor  # how it would differ without the other views
+    single_view: Tensor  # how the view's own biharmonic inpainting differs
     metal: Tensor  # what the fitted metal adds
     misfit: Tensor  # the reading less the model's
     noise: Tensor  # the reading's standard deviation
