@@ -1,12 +1,11 @@
 """The corrections that docs/own-scan.md reports.
 
-Usage: python benchmarks/own_scan.py cylinder|carm|volume DATA OUT
+Usage: python benchmarks/own_scan.py cylinder|carm DATA OUT
 DATA holds scans/cylinder, geometry/kct_carm.matrices and ct/. OUT gets the files and the reports.
 """
 
 import subprocess
 import sys
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -16,14 +15,6 @@ from scipy import ndimage
 import marpipe as mp
 
 CYLINDER = "views: 120\nsource_to_isocenter_mm: 308.7\nsource_to_detector_mm: 457.7\npixel_mm: 0.3703\n"
-TEST_KNEES = "knee_sts028", "knee_sts047"
-CT_CASES = [  # the metal, the kernel, and whether the CT is clipped to 12 bits
-    ("titanium", "hann", False),
-    ("titanium", "ram-lak", False),
-    ("steel", "hann", False),
-    ("steel", "ram-lak", False),
-    ("mixed", "shepp-logan", True),
-]
 
 
 def rmse(volume, twin, metal):
@@ -79,30 +70,6 @@ def carm(data, out):
         print(f"{command}: {error:.1f} HU")
 
 
-def volume(data, out):
-    """A 16 mm slab of each test knee, scanned on the paper's C-arm with one view a degree."""
-    geometry = mp.read_geometry("paper-dense").window(range(109, 147), range(256))
-    errors = []
-    for seed, (name, (material, kernel, clipped)) in enumerate(product(TEST_KNEES, CT_CASES), start=200):
-        knee = mp.load_knee(ct=data / f"ct/test/{name}.nii.gz", spacing_mm=1)
-        implants = mp.place_implants(knee, seed=seed, material=material, within_mm=15)
-        simulated = mp.simulate_scan(knee, implants, geometry)
-        settings = {"shape": (16, 158, 158), "spacing_mm": 1, "filter": kernel}
-        ct, twin = (mp.fdk(scan, **settings) for scan in (simulated.scan, simulated.twin))
-        ct = ct.with_hu(ct.hu.clamp(-1024, 3071)) if clipped else ct
-        steps, metal = mp.volume_correction_steps(ct), mp.implant_mask(implants, twin)
-        errors.append([rmse(hu, twin, metal) for hu in (ct, steps.volume)])
-        kept = (steps.volume.hu == ct.hu)[metal.hu > 0.5].float().mean()
-        case, (before, after) = f"{name} {material} {kernel}{' clipped' * clipped}", errors[-1]
-        print(
-            f"{case:45}{before:4.0f} to {after:3.0f} HU ({after / before:.2f}); {kept:.0%} of the metal kept",
-            flush=True,
-        )
-        mp.write_correction_report(steps, None, out / f"{seed}.report.html", overwrite=True)
-    before, after = np.transpose(errors)
-    print(f"Mean: {before.mean():.0f} to {after.mean():.0f} HU; mean ratio {np.mean(after / before):.2f}")
-
-
 if __name__ == "__main__":
     (out := Path(sys.argv[3])).mkdir(parents=True, exist_ok=True)
-    {"cylinder": cylinder, "carm": carm, "volume": volume}[sys.argv[1]](Path(sys.argv[2]).resolve(), out)
+    {"cylinder": cylinder, "carm": carm}[sys.argv[1]](Path(sys.argv[2]).resolve(), out)

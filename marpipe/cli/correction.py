@@ -31,10 +31,12 @@ def correct(
     volume: Annotated[Path | None, text("CT", "Correct a reconstructed CT, in place of a scan.")] = None,
     series: Annotated[str | None, text("NUMBER", "With --volume, the DICOM series, where there are several.")] = None,
     keep_study: KeepStudy = False,
-    metal_hu: Annotated[float | None, text("HU", "With --volume, what is brighter is metal (2500).")] = None,
+    metal_hu: Annotated[float | None, text("HU", "With --volume, take what is brighter for metal.")] = None,
     trace: Annotated[Path | None, text("FILE", "Your own trace: images that are 0 outside the metal.")] = None,
-    metal_mask: Annotated[Path | None, text("VOLUME", "Your own metal, drawn on a volume of this scan.")] = None,
-    method: Annotated[str, text("NAME", "score (the default), nmar, linear, or another inpainter's stage.")] = "score",
+    metal_mask: Annotated[
+        Path | None, text("VOLUME", "Your own metal, drawn on the CT or on a volume of the scan.")
+    ] = None,
+    method: Annotated[str, text("NAME", "score (the default), nmar, linear, mbir, or an inpainter's stage.")] = "score",
     plugins: Plugins = None,
     no_metal: Annotated[bool, typer.Option("--no-metal", help="Leave the metal out of the volume.")] = False,
     report: Annotated[Path | None, text("HTML", "The default is NAME.report.html beside the volume.")] = None,
@@ -66,32 +68,33 @@ def correct(
             "Give either a SCAN, or --volume CT. --metal-hu, --series and --keep-study are for a CT only."
         )
     scan_settings = calibrate, shape, spacing_mm, filter != "ram-lak", method != "score", options != ScanOptions()
-    if volume and any((*scan_settings, plugins, trace, metal_mask, save_trace, save_projections)):
+    if volume and any((*scan_settings, plugins, trace, save_trace, save_projections)):
         raise MarpipeError(
             "A CT keeps its own voxels and takes none of a scan's options. With --volume, there are --metal-hu, "
-            "--series, --keep-study, --no-metal, --save-metal, --save-uncorrected, --report and --unit."
+            "--metal-mask, --series, --keep-study, --no-metal, --save-metal, --save-uncorrected, --report and --unit."
         )
     if trace and metal_mask:
         raise MarpipeError("Give either --trace or --metal-mask. The trace follows from the mask.")
     load_plugins(plugins or [])
-    find_inpainter(method)  # refuses a wrong name before the scan is read
+    if method != "mbir":
+        find_inpainter(method)  # refuses a wrong name before the scan is read
     grid, measured = voxel_grid(shape, spacing_mm), None
 
     with claimed_outputs(inputs, volumes, others, overwrite=overwrite), marpipe.use_device(device):
         if scan:
-            measured = checked_scan(scan, options, calibrate)
+            measured = checked_scan(scan, options, calibrate, method)
             own_trace = marpipe.read_trace(trace, measured) if trace else None
             own_metal = marpipe.read_metal_mask(metal_mask, measured) if metal_mask else None
             steps = marpipe.correction_steps(
                 measured, own_trace, own_metal, method=method, with_metal=not no_metal, filter=filter, **grid
             )
         else:
-            threshold = {} if metal_hu is None else {"metal_hu": metal_hu}
             ct = marpipe.read_volume(volume, series=series, resample=False)
             _require_slices_kept(ct, volumes)
             if keep_study:
                 require_study(ct, user_path(out), unit)
-            steps = marpipe.volume_correction_steps(ct, **threshold)
+            own_metal = marpipe.read_metal_mask(metal_mask, ct) if metal_mask else None
+            steps = marpipe.volume_correction_steps(ct, own_metal, metal_hu=metal_hu)
             steps = replace(steps, volume=steps.without_metal) if no_metal else steps
         for note in steps.notes[len(measured.notes) if measured else 0 :]:
             if not note.startswith("Warning"):

@@ -1,85 +1,133 @@
 """The whole chain for a CT."""
 
+from pathlib import Path
+
 import torch
 from pydantic import PositiveFloat
+from torch import Tensor
 
-from marpipe.core.data import AIR_HU, WATER_PER_MM, Projections, Trace, Volume
+from marpipe.core.data import AIR_HU, Projections, Trace, Volume
 from marpipe.core.device import compute_device
-from marpipe.core.grid import Grid
+from marpipe.core.errors import MarpipeError
+from marpipe.core.files import PathOrText
+from marpipe.core.progress import track
 from marpipe.core.stage import stage
 from marpipe.correction.ct_axis import axis_first, scanner_axis
-from marpipe.correction.ct_hardening import hardening_streaks
-from marpipe.correction.ct_metal import SMALLEST_PART_MM3, bright_parts, solid_metal
-from marpipe.correction.ct_moire import moire
 from marpipe.correction.ct_scanner import VirtualScanner
-from marpipe.correction.ct_streaks import without_streaks
-from marpipe.correction.scan import Correction
-from marpipe.filters.morphology import dilate
+from marpipe.correction.ct_tissue import first_guess, gather_slice_evidence, refined_slices
+from marpipe.correction.scan import Correction, as_mask
+from marpipe.filters.binning import by_overlap
+from marpipe.filters.morphology import large_parts, seeded_parts
 from marpipe.io.hounsfield import require_no_offset
+from marpipe.models.ct import METAL_SHARE, CtPrior, CtRefiner
+from marpipe.models.weights import file_in, require_any_of
 
-METAL_HU = 2500.0
-CONTEXT_SLICES = 3  # each side of the metal
-GRAZING_VOXELS = 0.3  # a ray that crosses less is outside the trace
-FLOOR_HU = -1024.0  # of most scanners' scales
-DEEP_STREAK_HU = -500.0  # may have taken tissue down to the floor
-HIGHEST_AIR_HU = -400.0
+_FAINTEST_HU = 1800.0  # a slice with nothing brighter is not searched for metal
+_SURE_LOG_ODDS, _FEWEST_SURE_VOXELS = 3.0, 3  # less finds smaller metal, and more enamel
+_HIGHEST_AIR_HU = -400.0
+_PIXELS_AT_ONCE = 2**21
 
 
 @stage
-def correct_volume(ct: Volume, *, metal_hu: PositiveFloat = METAL_HU) -> Volume:
+def correct_volume(
+    ct: Volume, metal: Volume | None = None, *, metal_hu: PositiveFloat | None = None, weights: PathOrText | None = None
+) -> Volume:
     """Reduce the metal artifacts in a reconstructed CT. One without metal comes back unchanged.
 
-    The slices round the metal are projected, and a curve of beam hardening is fitted to their streaks. What the curve
-    leaves is filled in the trace, the more boldly the stronger the streaks were. Both are reconstructed and
-    subtracted, as is the metal's moiré, so the CT is never resampled. The scanner may have turned about any of the
-    volume's three axes. Where the scan exists, `correct` does better.
+    A network tells metal from enamel, cortex and streaks, and guesses the tissue. The slices with metal are scanned
+    virtually, the rays through metal are taken from that guess, and a second network refines the result. The metal
+    keeps its values, and the CT is never resampled. The scanner may have turned about any of the three axes. A mask
+    of the `metal`, on any grid in the CT's frame, replaces what would be found. Where the scan exists, `correct` does
+    better.
 
-    metal_hu: what is brighter is metal. Cortical bone reaches about 2000 HU, and many CTs are clipped at 3071.
+    metal_hu: take what is brighter for metal, in place of what the network finds.
+    weights: a folder of files from `marpipe train`, which replace the shipped ones of the same names.
     """
-    return volume_correction_steps(ct, metal_hu=metal_hu).volume
+    return _Chain(ct, metal, metal_hu, weights).with_metal()
 
 
 @stage
-def volume_correction_steps(ct: Volume, *, metal_hu: PositiveFloat = METAL_HU) -> Correction:
+def volume_correction_steps(
+    ct: Volume, metal: Volume | None = None, *, metal_hu: PositiveFloat | None = None, weights: PathOrText | None = None
+) -> Correction:
     """`correct_volume` with each step, as from `correction_steps`. `trace` and `filled` are the virtual scan's.
 
-    metal_hu: as in `correct_volume`.
+    metal_hu, weights: as in `correct_volume`.
     """
-    whole = ct.hu.detach().to(compute_device(ct.hu))
-    warnings = _doubts_on_the_scale(whole)
-    if not (bright := bright_parts(whole, ct.grid, metal_hu)).any():
-        geometry = VirtualScanner(Grid((1, 1, 1), 1)).geometry
-        nothing = Projections(torch.zeros(geometry.shape), geometry)
-        note = f"Nothing is brighter than {metal_hu:g} HU over {SMALLEST_PART_MM3:g} mm³, so the CT is unchanged."
-        no_metal = ct.with_hu(torch.zeros_like(whole))
-        return Correction(Trace(nothing.values, geometry), nothing, ct, ct, ct, (note, *warnings), no_metal)
-
-    axis = scanner_axis(whole, bright, ct.grid)
-    upright, upright_bright = whole.movedim(axis, 0), bright.movedim(axis, 0)
-    slices = dilate(upright_bright.flatten(1).any(dim=1), CONTEXT_SLICES, axes=(0,))
-    hu, hidden = upright[slices].contiguous(), dilate(upright_bright[slices].contiguous(), 1, axes=(0, 1, 2))
-    scanner = VirtualScanner(Grid(hu.shape, axis_first(ct.spacing_mm, axis)))
-    trace = scanner.project(hidden * (1000 / WATER_PER_MM)) > GRAZING_VOXELS * min(scanner.grid.spacing_mm[1:])
-    clipped = (hu == AIR_HU) | (hu == FLOOR_HU)  # or padding
-    streaks = hardening_streaks(hu, hidden, clipped, scanner)
-    unknown = hidden | clipped & (streaks < DEEP_STREAK_HU)
-    air = clipped & ~unknown
-    tissue = without_streaks(torch.where(air, hu, hu - streaks), streaks, unknown, air, trace, scanner)
-    tissue -= moire(tissue, streaks, (tissue > HIGHEST_AIR_HU) & ~unknown).masked_fill_(air, 0)
-
-    without_metal = upright.index_put((slices,), tissue).movedim(0, axis).contiguous()
-    metal = solid_metal(whole, bright, ct.grid)
-    restored = torch.where(metal, whole, without_metal)
-    filled = Projections(scanner.project(tissue - AIR_HU), scanner.geometry)
-    note = f"Metal is what is over {metal_hu:g} HU. The {len(hu)} slices round it were scanned virtually."
-    if axis:
-        note += f" Its streaks show that the scanner turned about {'zyx'[axis]}."
-    volumes = ct, ct.with_hu(without_metal), ct.with_hu(restored)
-    return Correction(Trace(trace, scanner.geometry), filled, *volumes, (note, *warnings), ct.with_hu(metal.float()))
+    chain = _Chain(ct, metal, metal_hu, weights)
+    scanner = chain.scanner
+    if chain.groups:
+        trace = torch.cat([scanner.trace(scanner.paths(chain.metal[slices])) for slices in chain.groups], dim=1)
+        values = torch.cat([scanner.project(chain.tissue[slices] - AIR_HU) for slices in chain.groups], dim=1)
+        note = f"Metal lies in {values.shape[1]} slices, which were scanned virtually."
+        if chain.axis:
+            note += f" Its streaks show that the scanner turned about {'zyx'[chain.axis]}."
+    else:
+        trace = values = torch.zeros(scanner.geometry(1).shape)
+        note = "No metal was found, so the CT is unchanged."
+    geometry = scanner.geometry(values.shape[1])
+    return Correction(
+        trace=Trace(trace, geometry),
+        filled=Projections(values, geometry),
+        uncorrected=ct,
+        without_metal=chain.like_the_ct(chain.tissue),
+        volume=chain.with_metal(),
+        notes=(note, *chain.warnings),
+        metal=chain.like_the_ct(chain.metal.float()),
+    )
 
 
-def _doubts_on_the_scale(hu: torch.Tensor) -> list[str]:
-    if (lowest := float(hu.min())) < HIGHEST_AIR_HU:
+class _Chain:
+    """A CT with the scanner's axis first, its metal, and its tissue."""
+
+    def __init__(self, ct: Volume, drawn: Volume | None, metal_hu: float | None, weights: Path | None) -> None:
+        if drawn is not None and metal_hu is not None:
+            raise MarpipeError("Give either a mask of the metal, or the value above which a voxel is metal.")
+        require_any_of(weights, CtPrior, CtRefiner)
+        whole = ct.hu.detach().to(compute_device(ct.hu))
+        self.ct, self.warnings, self.axis = ct, _doubts_on_the_scale(whole), scanner_axis(whole, ct.grid)
+        _, height_mm, width_mm = axis_first(ct.spacing_mm, self.axis)
+        self.hu = whole.movedim(self.axis, 0)
+
+        given = None if metal_hu is None else whole > metal_hu
+        if drawn is not None:
+            given = by_overlap(as_mask(drawn.hu.to(whole.device)).float(), drawn.grid, ct.grid) > METAL_SHARE
+        self.metal, self.tissue = self._first_guess(given, file_in(weights, CtPrior))
+        held = self.metal.flatten(1).any(dim=1)
+        self.tissue[~held] = self.hu[~held]
+        self.groups = (
+            held.nonzero().flatten().split(max(1, _PIXELS_AT_ONCE // self.hu[0].numel())) if held.any() else ()
+        )
+        self.scanner = VirtualScanner(self.hu if self.groups else self.hu[:, :1, :1], height_mm / width_mm)
+        for slices in track(self.groups, "Correcting slices"):
+            hu = self.hu[slices]
+            evidence = gather_slice_evidence(hu, self.metal[slices], self.tissue[slices], self.scanner)
+            tissue = refined_slices(evidence, file_in(weights, CtRefiner))
+            # Padding, and air that the scale has clipped, stay as they are.
+            self.tissue[slices] = torch.where(
+                (hu <= AIR_HU) & (tissue < _HIGHEST_AIR_HU), hu, tissue.clamp(min=hu.min())
+            )
+
+    def with_metal(self) -> Volume:
+        return self.like_the_ct(torch.where(self.metal, self.hu, self.tissue))
+
+    def like_the_ct(self, values: Tensor) -> Volume:
+        return self.ct.with_hu(values.movedim(0, self.axis).contiguous())
+
+    def _first_guess(self, given: Tensor | None, weights: Path | None) -> tuple[Tensor, Tensor]:
+        """The metal, and the prior in the slices that hold any."""
+        bright = self.hu > _FAINTEST_HU if given is None else given.movedim(self.axis, 0)
+        log_odds, prior = torch.full_like(self.hu, -torch.inf), self.hu.clone()
+        if (searched := bright.flatten(1).any(dim=1)).any():
+            log_odds[searched], prior[searched] = first_guess(self.hu[searched], weights)
+        if given is not None:
+            return bright, prior
+        sure = large_parts(bright & (log_odds > _SURE_LOG_ODDS), _FEWEST_SURE_VOXELS)
+        return seeded_parts(log_odds > 0, sure), prior
+
+
+def _doubts_on_the_scale(hu: Tensor) -> list[str]:
+    if (lowest := float(hu.min())) < _HIGHEST_AIR_HU:
         return []
     require_no_offset(hu.numpy(force=True), "The CT")
     return [

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -20,23 +19,25 @@ from marpipe.correction.tissue import without_metal
 from marpipe.filters.binning import binned, binned_mask, by_overlap, unbinned
 from marpipe.filters.morphology import dilate
 from marpipe.inpaint.common import require_known_pixels
+from marpipe.inpaint.prior import inpaint_prior
 from marpipe.metal.fit import FittedMetal, fit_found_metal, fit_metal
 from marpipe.metal.learned import segment_learned, too_coarse
+from marpipe.metal.threshold import widen_trace
 from marpipe.metal.volume import metal_attenuation, metal_shares
 from marpipe.metal.votes import shadow
 from marpipe.models.conditional import ConditionalScore
 from marpipe.models.refiner import Refiner
 from marpipe.models.segmenter import MetalSegmenter
 from marpipe.models.shape import ShapeNetwork
-from marpipe.models.weights import file_in
+from marpipe.models.weights import file_in, require_any_of
 from marpipe.operators.backprojection import Shape, Spacing
 from marpipe.operators.memory import require_host_memory
 from marpipe.preprocess.contradictions import LARGEST_INTEGRAL
 from marpipe.reconstruction.fdk import fdk
+from marpipe.reconstruction.mbir import mbir
 from marpipe.reconstruction.ramp import Filter
 
 MOST_FILLED_PIXELS = 640  # along a side of the detector
-_MODELS = MetalSegmenter, ConditionalScore, Refiner, ShapeNetwork
 
 
 @dataclass(frozen=True, repr=False)
@@ -76,14 +77,14 @@ def correct(
     any grid in the scanner's frame, which is then also the shape that goes back. `correction_steps` keeps each step.
 
     method: `score`, or another inpainter by the name of its stage, with or without `inpaint_`: `nmar`, `linear`, or
-        one from a plugin.
+        one from a plugin. `mbir` fills nothing, and takes the place of FDK.
     with_metal: false leaves the metal out.
     shape, spacing_mm: the volume's voxels (z, y, x). They default to the field of view.
     filter: of FDK; it trades sharpness for noise, from `ram-lak` to `hann`.
     weights: a folder of files from `marpipe train`, which replace the shipped ones of the same names.
     """
-    chain = _Chain(_checked(scan, shape, spacing_mm), trace, metal, method, weights)
-    tissue = fdk(chain.filled(), shape=shape, spacing_mm=spacing_mm, filter=filter)
+    chain = _Chain(_checked(scan, shape, spacing_mm, method, filter), trace, metal, method, weights)
+    tissue, _ = chain.tissue(shape, spacing_mm, filter)
     return chain.with_metal(tissue, chain.shares(tissue)) if with_metal else tissue
 
 
@@ -104,19 +105,17 @@ def correction_steps(
 
     method, with_metal, shape, spacing_mm, filter, weights: as in `correct`.
     """
-    chain = _Chain(_checked(scan, shape, spacing_mm), trace, metal, method, weights)
-    reconstruct = partial(fdk, shape=shape, spacing_mm=spacing_mm, filter=filter)
-    filled = chain.filled()
-    tissue = reconstruct(filled)
+    chain = _Chain(_checked(scan, shape, spacing_mm, method, filter), trace, metal, method, weights)
+    tissue, filled = chain.tissue(shape, spacing_mm, filter)
     shares = chain.shares(tissue)
     if pixels := int(chain.trace.mask.count_nonzero()):
         note = f"The metal's trace covers {100 * pixels / chain.trace.mask.numel():.3g}% of the detector."
     else:
-        note = "No metal was found, so this is plain FDK."
+        note = f"No metal was found, so this is plain {'mbir' if chain.iterative else 'FDK'}."
     return Correction(
         trace=chain.trace,
         filled=filled,
-        uncorrected=reconstruct(chain.scan) if pixels else tissue,
+        uncorrected=chain.reconstruct(chain.scan, shape, spacing_mm, filter) if pixels else tissue,
         without_metal=tissue,
         volume=chain.with_metal(tissue, shares) if with_metal else tissue,
         notes=(*filled.notes, note),
@@ -139,23 +138,29 @@ class _Chain:
     def __init__(
         self, scan: Projections, trace: Trace | None, drawn: Volume | None, method: str, weights: Path | None
     ) -> None:
-        if weights and not any(file_in(weights, model) for model in _MODELS):
-            names = ", ".join(f"{model.kind}.safetensors" for model in _MODELS)
-            raise MarpipeError(f"{weights} is no folder with one of {names}. Name the folder that training wrote.")
-        self.weights = weights
+        require_any_of(weights, MetalSegmenter, ConditionalScore, Refiner, ShapeNetwork)
+        self.weights, self.iterative = weights, method == "mbir"
         self.inpaint: Callable[[Projections, Trace], Projections] | None = None
-        if method not in ("score", "inpaint_score"):
+        if method not in ("score", "inpaint_score", "mbir"):
             self.inpaint = find_inpainter(method)
         if trace is not None and drawn is not None:
             raise MarpipeError("Give either a trace or a mask of the metal. The trace follows from the mask.")
         device, found = scan.values.device, trace is None and drawn is None
-        self.drawn = None if drawn is None else drawn.with_hu(_as_mask(drawn.hu.to(device)).float())
+        self.drawn = None if drawn is None else drawn.with_hu(as_mask(drawn.hu.to(device)).float())
         if self.drawn is not None:
             # A drawn outline is seldom true to a pixel.
             trace = Trace(
                 dilate(shadow(self.drawn.hu > 0, self.drawn.grid, scan.geometry), 1, axes=(1, 2)), scan.geometry
             )
         elif trace is None:
+            if self.iterative:
+                try:
+                    _require_fdk_orbit(scan)
+                except MarpipeError:
+                    raise MarpipeError(
+                        "The metal is found by FDK, which does not take this orbit. Give its trace (--trace), or a "
+                        "mask (--metal-mask) drawn on a volume from `marpipe reconstruct --method mbir`."
+                    ) from None
             trace = segment_learned(scan, margin_pixels=0, weights=file_in(weights, MetalSegmenter))
             scan = scan.with_values(scan.values, *too_coarse(scan))
         require_same_geometry(scan, trace)
@@ -171,6 +176,20 @@ class _Chain:
         elif mask.any():
             self.fit = fit_metal(self.coarse, self.coarse_mask)
         self.trace = Trace(mask, scan.geometry)
+
+    def tissue(self, shape: Shape | None, spacing_mm: Spacing | None, filter: Filter) -> tuple[Volume, Projections]:
+        """The volume and the projections without the metal."""
+        if self.iterative and self.fit is not None:
+            trace = widen_trace(self.trace, margin_pixels=1)
+            volume = mbir(self.scan, trace, shape=shape, spacing_mm=spacing_mm)
+            return volume, inpaint_prior(self.scan, trace, volume)
+        filled = self.filled()
+        return self.reconstruct(filled, shape, spacing_mm, filter), filled
+
+    def reconstruct(self, scan: Projections, shape: Shape | None, spacing_mm: Spacing | None, filter: Filter) -> Volume:
+        if self.iterative:
+            return mbir(scan, shape=shape, spacing_mm=spacing_mm)
+        return fdk(scan, shape=shape, spacing_mm=spacing_mm, filter=filter)
 
     def filled(self) -> Projections:
         if self.fit is None or not self.coarse_mask.any():
@@ -195,7 +214,8 @@ class _Chain:
             shares = self.fit.voxels.resampled(metal_shares(self.fit, file_in(self.weights, ShapeNetwork)), tissue.grid)
         else:
             return torch.zeros_like(tissue.hu)
-        return shares.to(tissue.hu.device).clamp_(0, 1).mul_(tissue.hu != AIR_HU)
+        shares = shares.to(tissue.hu.device).clamp_(0, 1)
+        return shares if self.iterative else shares.mul_(tissue.hu != AIR_HU)  # mbir gives real air that value too
 
     def with_metal(self, tissue: Volume, shares: Tensor) -> Volume:
         if self.fit is None or not shares.any():
@@ -207,7 +227,7 @@ class _Chain:
         return unbinned(images, self.bin_size, *self.scan.shape[1:], mode)
 
 
-def _as_mask(values: Tensor) -> Tensor:
+def as_mask(values: Tensor) -> Tensor:
     if (lowest := float(values.min())) < 0:
         raise MarpipeError(
             f"The metal's mask holds values down to {lowest:.4g}. A mask is 0 outside the metal: threshold a CT first."
@@ -219,8 +239,12 @@ def _on_device(scan: Projections) -> Projections:
     return scan.with_values(move(scan.values.detach(), compute_device(scan.values)))
 
 
-def _checked(scan: Projections, shape: Shape | None, spacing_mm: Spacing | None) -> Projections:
+def _checked(
+    scan: Projections, shape: Shape | None, spacing_mm: Spacing | None, method: str, filter: Filter
+) -> Projections:
     """The scan on the device that computes. What FDK would refuse at the end is refused at once."""
+    if method == "mbir" and filter != "ram-lak":
+        raise MarpipeError("The filter is FDK's, and mbir has none. Leave it out.")
     require_host_memory(scan.geometry.grid(shape, spacing_mm).shape, 0)
     scan = _on_device(scan)
     if (mean := float(scan.values.mean())) > LARGEST_INTEGRAL:
@@ -228,5 +252,10 @@ def _checked(scan: Projections, shape: Shape | None, spacing_mm: Spacing | None)
             f"The scan's values average {mean:.6g}, so they are counts: line integrals stay below about 15. "
             "Read it with load_scan, which turns counts into line integrals."
         )
-    fdk(scan, shape=(1, 1, 1), spacing_mm=scan.geometry.pixel_at_isocenter_mm)  # checks the orbit
+    if method != "mbir":
+        _require_fdk_orbit(scan)
     return scan
+
+
+def _require_fdk_orbit(scan: Projections) -> None:
+    fdk(scan, shape=(1, 1, 1), spacing_mm=scan.geometry.pixel_at_isocenter_mm)

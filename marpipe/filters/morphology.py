@@ -62,3 +62,15 @@ def large_parts(mask: torch.Tensor, smallest: float) -> torch.Tensor:
         labels = ndimage.label(held, np.ones((3,) * mask.ndim))[0][held]
         kept[mask] = torch.from_numpy(np.bincount(labels)[labels] >= smallest).to(mask.device)
     return kept
+
+
+def seeded_parts(mask: torch.Tensor, seeds: torch.Tensor) -> torch.Tensor:
+    """The mask's connected parts that hold a seed. Corners connect."""
+    from scipy import ndimage
+
+    kept = torch.zeros_like(mask)
+    if seeds.any():
+        box = bounding_box(mask)
+        labels = ndimage.label(mask[box].numpy(force=True), np.ones((3,) * mask.ndim))[0]
+        kept[box] = torch.from_numpy(np.isin(labels, labels[(seeds & mask)[box].numpy(force=True)])).to(mask.device)
+    return kept

@@ -19,35 +19,40 @@ _SAMPLED_VOXELS = 1000
 
 
 @stage
-def read_metal_mask(path: PathOrText, scan: Projections) -> Volume:
+def read_metal_mask(path: PathOrText, scan: Projections | Volume) -> Volume:
     """Read a mask that was drawn on a reconstruction of `scan`, as 0 and 1 in the scanner's frame, for `correct`.
+
+    For `correct_volume`, give the CT in place of the scan.
 
     The file is a volume that `read_volume` reads, on any grid. What is over 0.5 is metal, so it may hold labels or
     shares. It is placed by its own position, in the frame in which `write_volume` writes this scan's volumes. A TIFF
     holds no position, so its middle is taken for the isocentre.
     """
-    drawn, geometry = read_volume(path), scan.geometry
+    drawn, frame = read_volume(path), scan if isinstance(scan, Volume) else scan.geometry
     if (lowest := float(drawn.hu.min())) < -_METAL_ABOVE:
         raise MarpipeError(
             f"{path} holds values down to {lowest:.4g}, so it is no mask. A mask is 0 outside the metal."
         )
     if not (metal := drawn.hu > _METAL_ABOVE).any():
         announce(f"Nothing in {path} is over {_METAL_ABOVE}, so it marks no metal.")
-        return Volume(metal.float(), drawn.spacing_mm, to_patient=geometry.to_patient)
+        return Volume(metal.float(), drawn.spacing_mm, to_patient=frame.to_patient)
 
     to_scanner = np.eye(4)
     if drawn.to_patient is not None and path.suffix.lower() not in TIFF_SUFFIXES:
         to_scanner = drawn.to_patient
-        if geometry.to_patient is not None:
-            to_scanner = np.linalg.inv(geometry.to_patient) @ to_scanner
+        if frame.to_patient is not None:
+            to_scanner = np.linalg.inv(frame.to_patient) @ to_scanner
     box = bounding_box(metal, _MARGIN_VOXELS)
     values, grid = _upright(metal[box].numpy(force=True), drawn.grid.cropped(box), to_scanner)
-    if not _is_seen(values, grid, geometry):
+    if isinstance(frame, Volume):
+        if (np.abs(np.subtract(grid.center_mm, frame.grid.center_mm)) > (grid.size_mm + frame.grid.size_mm) / 2).any():
+            raise MarpipeError(f"The metal in {path} lies outside the CT. Draw it on the CT, and keep its position.")
+    elif not _is_seen(values, grid, frame):
         raise MarpipeError(
             f"The metal in {path} lies where no view of this scan sees it. Draw the mask on a volume that marpipe "
             "reconstructed from this scan, and save it with that volume's position."
         )
-    return Volume(values.astype(np.float32), grid.spacing_mm, center_mm=grid.center_mm, to_patient=geometry.to_patient)
+    return Volume(values.astype(np.float32), grid.spacing_mm, center_mm=grid.center_mm, to_patient=frame.to_patient)
 
 
 def _upright(mask: np.ndarray, grid: Grid, to_scanner: np.ndarray) -> tuple[np.ndarray, Grid]:

@@ -5,6 +5,7 @@ from functools import partial
 from pydantic import PositiveFloat
 
 from marpipe.core.data import AIR_HU, Trace, Volume
+from marpipe.core.gradients import differentiable
 from marpipe.core.stage import stage
 from marpipe.filters.blur import smoothed_mm
 from marpipe.filters.morphology import dilate, dilate_mm
@@ -14,6 +15,7 @@ BLOOM_VOXELS = 2
 
 
 @stage
+@differentiable
 def blend_frequencies(
     volume: Volume,
     uncorrected: Volume,

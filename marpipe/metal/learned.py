@@ -48,7 +48,7 @@ def segment_learned(
     scan = scan.with_values(move(scan.values.detach(), compute_device(scan.values)))
     size = bin_size(scan)
     coarse = binned(scan, size)
-    log_odds = torch.zeros_like(coarse.values) if too_coarse(scan) else _log_odds(_unveiled(coarse), weights)
+    log_odds = torch.zeros_like(coarse.values) if too_coarse(scan) else _log_odds(unveiled(coarse), weights)
     guess = consistent_trace(coarse, log_odds > 0, threshold_hu)
     if not guess.any():
         return Trace(guess.new_zeros(scan.shape), scan.geometry)
@@ -63,7 +63,7 @@ def too_coarse(scan: Projections) -> tuple[str, ...]:
     return (f"Pixels of {pixel_mm:.3g} mm are too coarse for the network, so only a threshold looked for metal.",)
 
 
-def _unveiled(scan: Projections) -> Tensor:
+def unveiled(scan: Projections) -> Tensor:
     """-log(I - S). Behind a trunk the veil leaves titanium the contrast of bone."""
     usual = veil(scan.values, scan.geometry, scan.values.new_tensor(_GRIDLESS_VEIL))
     return -primary_in((-scan.values).exp(), usual).log()

@@ -13,7 +13,6 @@ from marpipe.core.geometry import Geometry
 from marpipe.filters.morphology import dilate
 from marpipe.inpaint.halo import remove_halo
 from marpipe.inpaint.score import condition_on, project_prior
-from marpipe.metal.fit import fit_metal
 from marpipe.models.model import Batch
 from marpipe.simulate.implants import Implants
 from marpipe.simulate.masks import band_mask, circle_mask, real_rays
@@ -21,10 +20,11 @@ from marpipe.simulate.noise import add_noise
 from marpipe.simulate.placement import place_implants
 from marpipe.simulate.scan import Simulation, metal_trace, simulate_scan
 from marpipe.simulate.texture import texture_bone
+from marpipe.training.clinic_examples import prior_windows, refiner_windows
 from marpipe.training.scenes import Scene, draw_seed, log_uniform
 from marpipe.training.source import Source
 from marpipe.training.theatre import draw_physics
-from marpipe.training.theatre_examples import evidence_windows, found_trace, shape_boxes, trace_windows
+from marpipe.training.theatre_examples import evidence_windows, shape_boxes, trace_windows, traced_and_fitted
 from marpipe.training.windows import cut_windows
 
 Examples = Callable[[Source, int, np.random.Generator], Iterator[Batch]]
@@ -82,15 +82,27 @@ def labelled_views(draw: Source, side: int, rng: np.random.Generator) -> Iterato
 def fitted_boxes(draw: Source, side: int, rng: np.random.Generator) -> Iterator[Batch]:
     """The metal's fit, and its true shape."""
     simulation = draw.theatre_scan()
-    if (mask := found_trace(simulation, rng)) is not None and len((metal := fit_metal(simulation.scan, mask)).voxels):
-        yield shape_boxes(simulation, metal, side, rng)
+    if fitted := traced_and_fitted(simulation, rng):
+        yield shape_boxes(simulation, fitted[1], side, rng)
 
 
 def refined_views(draw: Source, side: int, rng: np.random.Generator) -> Iterator[Batch]:
     """Inpainted views with the rays through their metal, and the twin."""
     simulation = draw.theatre_scan()
-    if (mask := found_trace(simulation, rng)) is not None:
-        yield evidence_windows(simulation, mask, fit_metal(simulation.scan, mask), side, rng)
+    if fitted := traced_and_fitted(simulation, rng):
+        yield evidence_windows(simulation, *fitted, side, rng)
+
+
+def streaked_slices(draw: Source, side: int, rng: np.random.Generator) -> Iterator[Batch]:
+    """Slices of a CT with their metal and their twin, and some of the twin alone."""
+    for simulated in draw.clinical_cts():
+        yield from prior_windows(simulated, side, rng)
+
+
+def inpainted_slices(draw: Source, side: int, rng: np.random.Generator) -> Iterator[Batch]:
+    """Slices of a CT after the shipped `ct_prior` and the virtual scan, with their twin."""
+    for simulated in draw.clinical_cts():
+        yield refiner_windows(simulated, side, rng)
 
 
 EXAMPLES: dict[str, Examples] = {
@@ -100,6 +112,8 @@ EXAMPLES: dict[str, Examples] = {
     "segmenter": labelled_views,
     "shape": fitted_boxes,
     "refiner": refined_views,
+    "ct_prior": streaked_slices,
+    "ct_refiner": inpainted_slices,
 }
 
 

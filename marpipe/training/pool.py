@@ -45,7 +45,7 @@ class Pool:
         gain = torch.empty(size, 1, 1, device=self.device).normal_(0, 0.18).clamp_(-0.5, 0.5).exp()
         batch = {name: images[chosen] for name, images in self.images.items()}
         if self.crop:
-            wanted = batch["mask"] if "mask" in batch else batch["truth"] > 0.1
+            wanted = next(batch[name] > 0.1 for name in ("mask", "metal", "truth") if name in batch)
             batch = windows_at(self.images, chosen, wanted, torch.rand(size, device=self.device), self.crop)
         return {name: _mirrored(gain * images if name in _SCALED else images) for name, images in batch.items()}
 

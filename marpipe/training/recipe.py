@@ -37,7 +37,7 @@ class ExampleSettings(BaseModel):
 
 
 class Recipe(BaseModel):
-    model: Literal["score", "score_pc", "mpn", "segmenter", "shape", "refiner"]
+    model: Literal["score", "score_pc", "mpn", "segmenter", "shape", "refiner", "ct_prior", "ct_refiner"]
     data: UserPath | None = None
     patient_pattern: re.Pattern[str] = re.compile(".+")
     validation: list[str] = []

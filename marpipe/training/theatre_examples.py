@@ -8,7 +8,8 @@ from marpipe.core.data import Volume
 from marpipe.core.grid import Grid
 from marpipe.correction.tissue import gather_evidence
 from marpipe.filters.morphology import dilate
-from marpipe.metal.fit import FittedMetal
+from marpipe.metal.fit import FittedMetal, fit_metal, with_margin
+from marpipe.metal.learned import segment_learned, unveiled
 from marpipe.metal.volume import cut_box, shape_features
 from marpipe.models.model import Batch
 from marpipe.models.shape import CONTACT_VOXELS
@@ -16,17 +17,25 @@ from marpipe.simulate.implants import implant_mask
 from marpipe.simulate.scan import Simulation
 from marpipe.training.windows import cut_windows
 
-_BOXES, _WINDOWS = 28, 200  # of one scan
+_BOXES, _WINDOWS = 12, 120  # of one scan
 
 
-def found_trace(simulation: Simulation, rng: np.random.Generator) -> Tensor | None:
-    """The true trace, or one that is too wide or too narrow, as a user's may be. None if it is of no usual size."""
+def traced_and_fitted(simulation: Simulation, rng: np.random.Generator) -> tuple[Tensor, FittedMetal] | None:
+    """The segmenter's trace, the true one, or one too wide or too narrow, and its fit. None for an unusual size."""
     mask, choice = simulation.trace.mask, rng.random()
-    if choice < 0.15:
+    if not 0.003 < mask.float().mean() < 0.4:
+        return None
+    if choice < 0.5:
+        found = segment_learned(simulation.scan, margin_pixels=0).mask
+        mask = found if (found ^ mask).sum() < 0.3 * mask.sum() else mask
+    elif choice < 0.6:
         mask = dilate(mask, 1, axes=(1, 2))
-    elif choice < 0.35:
+    elif choice < 0.7:
         mask = mask & (simulation.scan.values - simulation.clean.values > 0.08)
-    return mask if 0.003 < mask.float().mean() < 0.4 and not mask.all(dim=(1, 2)).any() else None
+    if mask.all(dim=(1, 2)).any():
+        return None
+    metal = fit_metal(simulation.scan, with_margin(mask) if choice < 0.75 else mask)
+    return (mask, metal) if len(metal.voxels) else None
 
 
 def shape_boxes(simulation: Simulation, metal: FittedMetal, side: int, rng: np.random.Generator) -> Batch:
@@ -57,8 +66,8 @@ def evidence_windows(
 def trace_windows(simulation: Simulation, side: int, rng: np.random.Generator) -> list[Batch]:
     """Windows with the true trace: round the metal, anywhere in the body, and in the twin."""
     mask, body = simulation.trace.mask, simulation.twin.values > 0.1
-    labelled = {"measured": simulation.scan.values, "mask": mask}
-    healthy = {"measured": simulation.twin.values, "mask": torch.zeros_like(mask)}
+    labelled = {"measured": unveiled(simulation.scan), "mask": mask}
+    healthy = {"measured": unveiled(simulation.twin), "mask": torch.zeros_like(mask)}
     return [
         cut_windows(labelled, mask, side, rng, most=30),
         cut_windows(labelled, body, side, rng, most=8),

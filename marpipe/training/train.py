@@ -20,6 +20,7 @@ from marpipe.core.files import LOCK_SUFFIX, atomic_path, locked_folder, user_pat
 from marpipe.core.progress import announce
 from marpipe.io.footprint import files_read, require_inputs_kept
 from marpipe.models.conditional import ConditionalScore
+from marpipe.models.ct import CtPrior, CtRefiner
 from marpipe.models.model import Batch, Model
 from marpipe.models.mpn import MaskPyramidNetwork
 from marpipe.models.refiner import Refiner
@@ -36,7 +37,16 @@ from marpipe.training.supply import endless_examples, renewing
 
 MODELS = {
     model.kind: model
-    for model in (ConditionalScore, UnconditionalScore, MaskPyramidNetwork, MetalSegmenter, ShapeNetwork, Refiner)
+    for model in (
+        ConditionalScore,
+        UnconditionalScore,
+        MaskPyramidNetwork,
+        MetalSegmenter,
+        ShapeNetwork,
+        Refiner,
+        CtPrior,
+        CtRefiner,
+    )
 }
 _FIRST_SHARE = 0.1  # of a pool that is renewed, made before the first step
 

@@ -244,3 +244,12 @@ def test_mbir_reconstructs_a_helix_that_fdk_refuses(command, helical):
     image = sitk.ReadImage("a.nii")
     assert image.EvaluateAtPhysicalPoint((10, -18, 0)) == pytest.approx(0, abs=30)
     assert image.EvaluateAtPhysicalPoint((-15, 5, 0)) == pytest.approx(0, abs=100)
+
+
+def test_mbir_corrects_a_helix_whose_trace_is_given(command, helical):
+    status, said = command(f"correct {helical} --method mbir")
+    assert (status, "Give its trace" in " ".join(said.split())) == (2, True)
+    assert command(f"correct {helical} --method mbir --trace t.mha")[0] == 0
+    image = sitk.ReadImage("a.nii")
+    assert image.EvaluateAtPhysicalPoint((10, -18, 0)) == pytest.approx(0, abs=30)
+    assert image.EvaluateAtPhysicalPoint((-15, 5, 0)) > 5000

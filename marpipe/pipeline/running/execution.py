@@ -104,7 +104,9 @@ class Execution:
             files_before = files_in_reach(step, out)
             arguments = map_leaves(lambda leaf: self._take(leaf, guarded=not is_shipped(function)), step.arguments)
             started = perf_counter()
-            result = function(**arguments)
+            # A plugin's result may want a gradient, which no step of a pipeline passes on.
+            with torch.no_grad() if is_shipped(function) else nullcontext():
+                result = function(**arguments)
             synchronize(self.context.device)
             self.seconds[key] = perf_counter() - started
             del arguments
