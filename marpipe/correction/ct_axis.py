@@ -15,36 +15,32 @@ BRIGHT_HU = 2500.0
 SURVEY_VOXELS = 64  # along a side
 MARGIN_VOXELS = 24  # round the metal
 STEP_VOXELS = 3
-GAINS = [2 ** (step / 2) for step in range(-10, 9)]  # of the hardening's streaks, from titanium's to gold's
-# Nearly every CT turned about z. Another axis must remove this share of the roughness, and this many times z's share.
-LEAST_SHARE, LEAST_RATIO = 0.005, 3.0
+LARGEST_STEP_HU = 100.0  # larger ones are skin and cortex
+LEAST_LEAD = 0.07  # in correlation, of another axis over z, about which nearly every CT turned
 
 
 def scanner_axis(hu: Tensor, grid: Grid) -> int:
-    """The array's axis for which fitted beam hardening leaves a coarse copy smoothest round the metal."""
+    """The array's axis for which the streaks of beam hardening, FBP(-L^2), look most like the CT round the metal."""
     if min(hu.shape) == 1:
         return hu.shape.index(1)
     if not (bright := hu > BRIGHT_HU).any():
         return 0
     box = bounding_box(bright, MARGIN_VOXELS)
     sizes = [math.ceil(count / SURVEY_VOXELS) for count in hu[box].shape]
-    coarse = F.avg_pool3d(hu[box][None], sizes)[0]
-    hidden = dilate(F.max_pool3d(bright[box][None].float(), sizes)[0] > 0, 1, axes=(0, 1, 2))
+    coarse, metal = F.avg_pool3d(hu[box][None], sizes)[0], F.avg_pool3d(bright[box][None].float(), sizes)[0]
+    hidden = dilate(metal > 0, 1, axes=(0, 1, 2))
     spacing_mm = [size * step for size, step in zip(sizes, grid.spacing_mm, strict=True)]
-    if not hidden.any() or not (roughness := float(_steps(coarse, hidden).abs().sum())):
-        return 0
+    steps = _steps(coarse, hidden)
 
-    shares = []
+    correlations = []
     for axis in range(3):
-        values, metal = (tensor.movedim(axis, 0).contiguous() for tensor in (coarse, hidden))
-        _, height_mm, width_mm = axis_first(spacing_mm, axis)
-        scanner = VirtualScanner(values, height_mm / width_mm)
-        steps, streaks = _steps(values, metal), _steps(scanner.hardening(scanner.paths(metal)), metal)
-        # Absolute differences, since squared ones would be all skin and cortex.
-        left = min(float((steps - gain * streaks).abs().sum()) for gain in GAINS)
-        shares.append(1 - left / roughness)
-    best = max(shares)
-    return shares.index(best) if best > max(LEAST_SHARE, LEAST_RATIO * shares[0]) else 0
+        slices, (_, height_mm, width_mm) = metal.movedim(axis, 0), axis_first(spacing_mm, axis)
+        scanner = VirtualScanner(slices, height_mm / width_mm)
+        streaks = _steps(scanner.reconstruct(-scanner.paths(slices).square()).movedim(0, axis), hidden)
+        streaks = (streaks / (streaks.std() + 1e-9)).tanh()
+        correlations.append(float(F.cosine_similarity((steps / LARGEST_STEP_HU).tanh(), streaks, dim=0)))
+    best = max(correlations)
+    return correlations.index(best) if best > max(correlations[0], 0) + LEAST_LEAD else 0
 
 
 def axis_first(spacing_mm: Sequence[float], axis: int) -> list[float]:

@@ -86,10 +86,10 @@ def test_the_voxels_size_and_the_other_slices_do_not_matter(pinned):
 
 @pytest.fixture(scope="module")
 def jaw():
-    """A phantom with enamel of 3000 HU and three fillings, in a 12-bit CT."""
+    """A phantom with very dense enamel and three fillings, in a 12-bit CT."""
     body = mp.load_anatomy(site="jaw", seed=12345, spacing_mm=0.8, length_mm=60)
     implants = mp.place_implants(body, seed=1, fillings=3, within_mm=20)
-    body = body.with_hu(body.hu + (body.hu - 1200).relu() * (1800 / (body.hu.max() - 1200) - 1))
+    body = body.with_hu(body.hu + (body.hu - 1200).relu() * (2200 / (body.hu.max() - 1200) - 1))
     z_mm = body.grid.axes_mm()[0][int(mp.implant_mask(implants, body).hu.sum((1, 2)).argmax())]
     body, implants = moved(body, implants, np.array([0, 0, -z_mm]))
     return CtScanner(views=300, channel_mm=0.7).scan(body, implants, mp.Grid((2, 160, 160), (1, 0.6, 0.6)))
