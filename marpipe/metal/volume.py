@@ -14,7 +14,7 @@ from marpipe.metal.fit import FittedMetal
 from marpipe.models.shape import ShapeNetwork
 from marpipe.models.weights import trained
 
-SURE_OF_CONTACT = 0.95  # less shows more of metal that stops every ray, and more false metal beside it
+SURE_OF_CONTACT = 0.98  # less shows more of metal that stops every ray, and more false metal beside it
 _TILE, _HALO = 96, 16  # voxels
 _CELL, _BULK_CELLS = 8, 2.5  # the voxels in a cell of `bulk`, and its blur
 _SEEN = 0.1  # the visibility from which a voxel's attenuation counts in full

@@ -69,7 +69,7 @@ def _argument(function: Callable[..., Any], parameter: inspect.Parameter) -> Sch
         held = argument_adapter(function, parameter.name).json_schema()
     except PydanticUserError:  # data, which only a reference can give
         return described
-    if "$defs" in held:
+    if "$defs" in held or held["prefixItems"][0].get("anyOf") == []:  # the latter is a choice of data types
         return described
     return described | {"anyOf": [_as_yaml_allows(held["prefixItems"][0]), _defined("deferred")]}
 

@@ -24,4 +24,4 @@ on_cpu:                     # as for the shipped file
   examples.side_pixels: 128
   examples.voxel_mm: 0.75
   examples.most_views: 160
-  schedule: {minutes: 25, batch: 12, learning_rate: 0.005, weight_decay: 0.05}
+  schedule: {minutes: 34, batch: 12, learning_rate: 0.005, weight_decay: 0.05}

@@ -24,4 +24,4 @@ on_cpu:                     # as for the shipped file
   examples.side_pixels: 128
   examples.voxel_mm: 0.75
   examples.most_views: 160
-  schedule: {minutes: 32, batch: 8, learning_rate: 0.004, weight_decay: 0.05}
+  schedule: {minutes: 44, batch: 8, learning_rate: 0.004, weight_decay: 0.05}

@@ -19,4 +19,4 @@ examples:
   most_views: 180
   phantom_share: 0.25
   repeats: {"knee*": 5, "head*": 14, "chest*": 8, "shin*": 2}
-schedule: {minutes: 22, batch: 16, learning_rate: 0.005, weight_decay: 0.1}
+schedule: {minutes: 22, batch: 16, learning_rate: 0.005, weight_decay: 0.1, piece_minutes: 9}

@@ -19,4 +19,6 @@ examples:
   most_views: 180
   phantom_share: 0.25
   repeats: {"knee*": 5, "head*": 14, "chest*": 8, "shin*": 2}
-schedule: {minutes: 48, batch: 4, learning_rate: 0.008}
+schedule: {minutes: 9, batch: 4, learning_rate: 0.008, piece_minutes: 9}
+on_cpu:
+  schedule.minutes: 57
