@@ -17,7 +17,7 @@ from marpipe.correction.ct_scanner import VirtualScanner
 from marpipe.correction.ct_tissue import first_guess, gather_slice_evidence, refined_slices
 from marpipe.correction.scan import Correction, as_mask
 from marpipe.filters.binning import by_overlap
-from marpipe.filters.morphology import dilate, large_parts, seeded_parts
+from marpipe.filters.morphology import dilate, erode, large_parts, seeded_parts
 from marpipe.io.hounsfield import require_no_offset
 from marpipe.models.ct import METAL_SHARE, CtPrior, CtRefiner
 from marpipe.models.weights import file_in, require_any_of
@@ -25,6 +25,7 @@ from marpipe.models.weights import file_in, require_any_of
 _FAINTEST_HU = 1800.0  # a slice with nothing brighter is not searched for metal
 _SURE_LOG_ODDS, _FEWEST_SURE_VOXELS = 3.0, 3  # less finds smaller metal, and more enamel
 _BEYOND_TISSUE_HU = 6000.0
+_DIMMEST_RIM_HU = 700.0  # only inside metal does hardening make it darker
 _HIGHEST_AIR_HU = -400.0
 _PIXELS_AT_ONCE = 2**21
 
@@ -126,7 +127,8 @@ class _Chain:
         # No tissue is this bright. A blurred edge lies at half the height of the metal beside it.
         log_odds[(self.hu > _BEYOND_TISSUE_HU) & (self.hu > dilate(self.hu, 3, axes=(1, 2)) / 2)] = torch.inf
         sure = large_parts(bright & (log_odds > _SURE_LOG_ODDS), _FEWEST_SURE_VOXELS)
-        return seeded_parts(log_odds > 0, sure), prior
+        metal = seeded_parts(log_odds > 0, sure)
+        return metal & ((self.hu > _DIMMEST_RIM_HU) | erode(metal, 1, axes=(1, 2))), prior
 
 
 def _doubts_on_the_scale(hu: Tensor) -> list[str]:
