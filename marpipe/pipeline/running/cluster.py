@@ -20,6 +20,7 @@ from marpipe.pipeline.running.jobs import Done, Failure, Job
 from marpipe.pipeline.running.worker import Order, find_device, work
 
 CONNECT_SECONDS = 10
+_STARTS = 3
 _LOOPBACK = "127.0.0.1"
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
 _LOCAL_SETTINGS: dict[str, Any] = {
@@ -37,7 +38,7 @@ def connected(scheduler: Any, workers: int | None, device: str) -> Iterator["Clu
     with ExitStack() as stack:
         if workers is not None:
             stack.enter_context(dask.config.set(_LOCAL_SETTINGS))
-            scheduler = stack.enter_context(_local_cluster(workers, device))
+            scheduler = stack.enter_context(_complete_cluster(workers, device))
         try:
             client = distributed.Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError, TypeError) as error:
@@ -45,10 +46,7 @@ def connected(scheduler: Any, workers: int | None, device: str) -> Iterator["Clu
                 f"No Dask scheduler could be reached at '{scheduler}' ({error}). "
                 "Give the address that `dask scheduler` printed, such as tcp://HOST:8786."
             ) from None
-        stack.enter_context(client)
-        if workers:  # or the first to arrive would be given every case
-            client.wait_for_workers(workers)
-        yield Cluster(client)
+        yield Cluster(stack.enter_context(client))
 
 
 class Cluster:
@@ -100,6 +98,19 @@ def _result(future: distributed.Future) -> Any:
         return future.result()
     except distributed.CancelledError:
         raise MarpipeError("The Dask scheduler went away. Start it, and run again to finish what is left.") from None
+
+
+def _complete_cluster(workers: int, device: str) -> distributed.SpecCluster:
+    """On a busy machine a worker now and then fails to start, and Dask goes on without it. Then start again."""
+    for _ in range(_STARTS - 1):
+        cluster = _local_cluster(workers, device)
+        try:
+            cluster.wait_for_workers(workers, timeout=CONNECT_SECONDS)
+        except TimeoutError:
+            cluster.close()
+        else:
+            return cluster
+    return _local_cluster(workers, device)
 
 
 def _local_cluster(workers: int, device: str) -> distributed.SpecCluster:
