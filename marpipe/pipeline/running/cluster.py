@@ -104,12 +104,9 @@ def _complete_cluster(workers: int, device: str) -> distributed.SpecCluster:
     """On a busy machine a worker now and then fails to start, and Dask goes on without it. Then start again."""
     for _ in range(_STARTS - 1):
         cluster = _local_cluster(workers, device)
-        try:
-            cluster.wait_for_workers(workers, timeout=CONNECT_SECONDS)
-        except TimeoutError:
-            cluster.close()
-        else:
+        if len(cluster.scheduler.workers) == workers:
             return cluster
+        cluster.close()
     return _local_cluster(workers, device)
 
 
